@@ -29,8 +29,9 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, NoReturn
@@ -39,9 +40,10 @@ import gymnasium as gym
 import numpy as np
 import torch
 import tyro
+from gymnasium.vector import SyncVectorEnv
 from torch import Tensor, nn
+from torch.optim import Adam
 from tqdm import tqdm
-
 lazy import imageio
 lazy import mujoco
 lazy import wandb
@@ -225,12 +227,13 @@ class HERBuffer:
         self.write(rows)
 
     def write(self, rows: Arrays) -> None:
-        count = len(rows["state"])
+        index = (self.added + np.arange(len(rows["state"]))) % self.capacity
         for name, values in rows.items():
             if name not in self.data:
-                self.data[name] = np.zeros((self.capacity, *values.shape[1:]), values.dtype)
-            self.data[name][np.arange(self.added, self.added + count) % self.capacity] = values
-        self.added += count
+                with explain("--buffer-size is too large"):
+                    self.data[name] = np.zeros((self.capacity, *values.shape[1:]), values.dtype)
+            self.data[name][index] = values
+        self.added += len(index)
 
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
         index = rng.integers(min(self.added, self.capacity), size=size)
@@ -292,7 +295,7 @@ class Agent(nn.Module):
         q = self.critic(batch.state, action, batch.goal).float()
         return -q.mean() + self.args.action_l2 * action.square().mean()
 
-    def update(self, batch: Batch, optimizer: torch.optim.Optimizer, count: int) -> dict[str, Tensor]:
+    def update(self, batch: Batch, optimizer: Adam, count: int) -> dict[str, Tensor]:
         """The `count`-th gradient step, on a normalised batch."""
         optimizer.zero_grad()
         with torch.autocast(batch.state.device.type, torch.bfloat16, enabled=self.args.precision == "bf16"):
@@ -318,7 +321,7 @@ def move_toward(target: nn.Module, network: nn.Module, tau: float) -> None:
 def make_env(args: Args, **options: Any) -> gym.Env:
     """The environment, with a time limit and actions in [-1, 1]."""
     with contextlib.redirect_stderr(io.StringIO()):  # gymnasium_robotics prints a notice as it registers its ids
-        # It compares mujoco's joint types with NumPy integers, which fails since mujoco 3.12. Plain ints are also fast.
+        # It compares mujoco's joint types with NumPy integers, which fails since mujoco 3.12; plain ints mend that.
         joint_types = SimpleNamespace({name: int(kind) for name, kind in mujoco.mjtJoint.__members__.items()})
         mujoco_utils.mujoco = SimpleNamespace(vars(mujoco), mjtJoint=joint_types)
     with explain(f"cannot make {args.env_id}"), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -341,12 +344,23 @@ def make_env(args: Args, **options: Any) -> gym.Env:
     return gym.wrappers.RescaleAction(env, *np.array([-1, 1], box.dtype))
 
 
+def make_envs(args: Args, count: int, render_mode: str | None = None) -> SyncVectorEnv:
+    if not render_mode:
+        return SyncVectorEnv([lambda: make_env(args)] * count)
+    envs = SyncVectorEnv([lambda: make_env(args, render_mode=render_mode)] * count)
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        os.environ.setdefault("MUJOCO_GL", "egl")
+    with explain("cannot render; without a display, install EGL (libegl1) or set MUJOCO_GL=osmesa"):
+        envs.reset()
+    return envs
+
+
 def get_state(obs: Arrays) -> np.ndarray:
     """The achieved goal is part of the state: some environments leave it out of "observation"."""
     return np.concatenate([obs["observation"], obs["achieved_goal"]], -1, dtype=np.float32)
 
 
-def rollout(envs: gym.vector.VectorEnv, policy: Callable, rng: np.random.Generator, episodes: int) -> Arrays:
+def rollout(envs: SyncVectorEnv, policy: Callable, rng: np.random.Generator, episodes: int) -> Arrays:
     """Plays whole episodes, one in each environment at a time, and returns their steps, episode after episode."""
     np.random.seed(rng.integers(2**32))  # for environments that use NumPy's global generator
     played: list[Arrays] = []
@@ -369,6 +383,34 @@ def rollout(envs: gym.vector.VectorEnv, policy: Callable, rng: np.random.Generat
         for i, end in enumerate(length):
             played.append({name: x[i, :end] for name, x in stacked.items()} | {"steps_left": np.arange(end)[::-1]})
     return {name: np.concatenate([episode[name] for episode in played[:episodes]]) for name in played[0]}
+
+
+def explore(envs: SyncVectorEnv, agent: Agent, step: int) -> Arrays:
+    """The round of training episodes that starts at `step`."""
+    args, rng = agent.args, np.random.default_rng([agent.args.seed, step, 1])
+    random_prob = args.random_action_prob if step >= args.learning_starts or args.init_from else 1
+
+    def policy(state: np.ndarray, goal: np.ndarray) -> np.ndarray:
+        action = agent.act(state, goal, rng)
+        return np.where(rng.random((len(action), 1)) < random_prob, rng.uniform(-1, 1, action.shape), action)
+
+    return rollout(envs, policy, rng, envs.num_envs)
+
+
+def describe(steps: Arrays, reward_fn: RewardFn) -> dict[str, float]:
+    last = steps["steps_left"] == 0
+    start, end = steps["reached"][np.roll(last, 1)], steps["reached"][last]
+    return {
+        "charts/episodic_return": steps["reward"].sum() / last.sum(),
+        "charts/episodic_length": len(last) / last.sum(),
+        "charts/moved_rate": np.mean(reward_fn(end, start) < reward_fn(start, start)),  # rises before success does
+    }
+
+
+def evaluate(envs: SyncVectorEnv, agent: Agent, rng: np.random.Generator, episodes: int) -> dict[str, float]:
+    steps = rollout(envs, agent.act, rng, episodes)
+    success = steps["success"][steps["steps_left"] == 0].mean(dtype=float)  # counted at an episode's last step
+    return {"eval/success_rate": float(success), "eval/eval_return": float(steps["reward"].sum() / episodes)}
 
 
 class NoInfo(dict):
@@ -419,12 +461,14 @@ def explain(problem: str) -> Iterator[None]:
         fail(f"{problem}: {' '.join(str(error).split())[:300] or repr(error)}")
 
 
-def resolve(args: Args, critic: Any, saved: dict[str, Any] | None) -> Args:
-    """Fills in the defaults, or the settings of the run that is resumed, and checks them."""
+def resolve(args: Args, critic: Any = Critic, saved: dict[str, Any] | None = None) -> Args:
+    """Fills in the defaults, or the `saved` settings of the run that is resumed, and checks them."""
     if saved:
+        if saved.keys() != vars(args).keys():
+            fail(f"{args.resume} has other settings than this script; resume it with the script named in its args.json")
         saved = saved | {"resume": args.resume, "run_dir": args.resume}
-        given = {name: value for name, value in asdict(args).items() if value not in (getattr(Args, name), saved[name])}
-        for name in given.keys() - {"total_timesteps", "cuda"}:
+        given = {name: value for name, value in vars(args).items() if value not in (getattr(Args, name), saved[name])}
+        for name in given.keys() - {"total_timesteps", "cuda", "capture_video", "track"}:
             fail(f"--resume keeps --{name.replace('_', '-')} {saved[name]}. To change it, start anew with --init-from")
         args = Args(**saved | given)
     is_hand = bool(re.search(r"\bHand(Reach|Manipulate)", args.env_id))
@@ -436,7 +480,7 @@ def resolve(args: Args, critic: Any, saved: dict[str, Any] | None) -> Args:
     if args.precision == "auto":
         args.precision = "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") and not args.cuda else "fp32"
 
-    for name, value in asdict(args).items():
+    for name, value in vars(args).items():
         may_be_zero = re.search("seed|starts|gamma|ratio|prob|noise|l2", name)
         limit = 1 if name in ("gamma", "tau", "her_ratio", "random_action_prob") else 2**32
         if type(value) in (int, float) and not (0 < value <= limit or (value == 0 and may_be_zero)):
@@ -450,6 +494,30 @@ def resolve(args: Args, critic: Any, saved: dict[str, Any] | None) -> Args:
     return args
 
 
+def critic_name(critic: Any) -> str:
+    return "Critic" if critic is Critic else f"{critic.__module__}:{critic.__name__}"
+
+
+def make_agent(args: Args, env: gym.Env, critic: Any, model: dict[str, Any] | None) -> Agent:
+    """A new agent, or one with the weights of a saved `model`."""
+    obs = env.observation_space.sample()
+    agent = Agent(len(get_state(obs)), env.action_space.shape[0], len(obs["desired_goal"]), args, critic)
+    if model:
+        ours, theirs = agent.state_dict(), model["agent"]
+        if ours.keys() != theirs.keys() or critic_name(critic) != model["critic"]:
+            fail(f"that model is from {model['script']}.py with the critic {model['critic']!r}; load it with the same")
+        for name in (name for name in ours if ours[name].shape != theirs[name].shape):
+            shapes = f"{name} is {list(theirs[name].shape)}, not {list(ours[name].shape)}"
+            fail(f"that model has another shape ({shapes}); match its --env-id, --hidden-dim and --latent-dim")
+        f = {name: weight for name, weight in agent.named_parameters() if ".f." in name}
+        if (args.freeze_f or args.reset_f) and not f:
+            fail("--freeze-f and --reset-f need a critic with an f, such as the bilinear one")
+        agent.load_state_dict(theirs | f if args.reset_f and not args.resume else theirs)
+        for weight in f.values() if args.freeze_f else []:
+            weight.requires_grad_(False)
+    return agent
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Write to the path that this yields: a run that is killed leaves the old file or the new one, never half."""
@@ -459,28 +527,29 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
 
 
-def save(agent: Agent, optimizer: torch.optim.Optimizer, buffer: HERBuffer, steps: Arrays, rows: list[dict]) -> None:
+def save(agent: Agent, critic: Any, optimizer: Adam, buffer: HERBuffer, steps: Arrays, rows: list[dict]) -> None:
     """All randomness is drawn from the seed and the step count, so there is none to save."""
     folder = Path(agent.args.run_dir)
-    about = {"format": 1, "script": Path(__file__).stem, "critic": critic_name(agent)}
-    about["versions"] = {name: version(name) for name in ("torch", "numpy", "gymnasium", "gymnasium-robotics", "mujoco")}
-    model = about | {"args": asdict(agent.args), "agent": agent.state_dict()}
-    arrays = {
-        "buffer": {name: values[: buffer.added] for name, values in buffer.data.items()},
-        "rewards": {"best": buffer.best_reward, "range": buffer.reward_range},
-        "steps": steps,
+    versions = {name: version(name) for name in ("torch", "numpy", "gymnasium", "gymnasium-robotics", "mujoco")}
+    about = {"format": 1, "script": Path(__file__).stem, "critic": critic_name(critic), "versions": versions}
+    model = about | {"args": vars(agent.args), "agent": agent.state_dict()}
+    training = {
+        "optimizer": optimizer.state_dict(),
+        "buffer": {name: torch.from_numpy(x[: buffer.added]) for name, x in buffer.data.items()},
+        "buffer_state": [buffer.added, buffer.best_reward.tolist(), buffer.reward_range.tolist()],
+        "steps": {name: torch.from_numpy(x) for name, x in steps.items()},  # played, and not yet in the buffer
+        "rows": rows,
     }
-    tensors = {key: {name: torch.from_numpy(x) for name, x in group.items()} for key, group in arrays.items()}
-    with replacing(folder / "args.json") as path:
-        path.write_text(json.dumps(asdict(agent.args) | about, indent=2))
-    with replacing(folder / "progress.csv") as path, path.open("w", newline="") as file:
-        table = csv.DictWriter(file, rows[-1] if rows else ["step", "updates", "seconds", "success_rate"])
-        table.writeheader()
-        table.writerows(rows)
+    with replacing(folder / "checkpoint.pt") as path:  # first, since a resumed run writes the others again
+        torch.save(model | training, path)
     with replacing(folder / "model.pt") as path:
         torch.save(model, path)
-    with replacing(folder / "checkpoint.pt") as path:  # last, so that a resumed run redoes any of the others
-        torch.save(model | tensors | {"optimizer": optimizer.state_dict(), "step": buffer.added, "rows": rows}, path)
+    with replacing(folder / "args.json") as path:
+        path.write_text(json.dumps(vars(agent.args) | about, indent=2))
+    with replacing(folder / "progress.csv") as path, path.open("w", newline="") as file:
+        table = csv.DictWriter(file, dict.fromkeys(chain(["step", "updates", "seconds", "success_rate"], *rows)))
+        table.writeheader()
+        table.writerows(rows)
 
 
 def load(path: Path) -> dict[str, Any]:
@@ -493,135 +562,88 @@ def load(path: Path) -> dict[str, Any]:
         return saved
 
 
-def critic_name(agent: Agent) -> str:
-    return type(agent.critic).__name__
-
-
-def load_weights(agent: Agent, model: dict[str, Any], reset_f: bool = False) -> None:
-    ours, theirs = agent.state_dict(), model["agent"]
-    if ours.keys() != theirs.keys() or critic_name(agent) != model["critic"]:
-        fail(f"that model is from {model['script']}.py with the critic {model['critic']!r}; load it with the same")
-    for name in (name for name in ours if ours[name].shape != theirs[name].shape):
-        shapes = f"{name} is {list(theirs[name].shape)}, not {list(ours[name].shape)}"
-        fail(f"that model has another shape ({shapes}); match its --env-id, --hidden-dim and --latent-dim")
-    agent.load_state_dict({name: ours[name] if reset_f and ".f." in name else theirs[name] for name in ours})
-
-
-def restore(checkpoint: dict[str, Any], optimizer: torch.optim.Optimizer, buffer: HERBuffer) -> tuple[Arrays, list]:
+def restore(checkpoint: dict[str, Any], optimizer: Adam, buffer: HERBuffer) -> tuple[Arrays, list[dict]]:
     optimizer.load_state_dict(checkpoint["optimizer"])
-    if checkpoint["step"]:
-        buffer.write({name: x.numpy() for name, x in checkpoint.pop("buffer").items()})
-    buffer.added = checkpoint["step"]
-    buffer.best_reward, buffer.reward_range = (x.numpy() for x in checkpoint["rewards"].values())
+    if stored := checkpoint.pop("buffer"):
+        buffer.write({name: x.numpy() for name, x in stored.items()})
+    buffer.added, buffer.best_reward[:], buffer.reward_range[:] = checkpoint["buffer_state"]
     return {name: x.numpy() for name, x in checkpoint["steps"].items()}, checkpoint["rows"]
 
 
 def main(args: Args, critic: Any = Critic) -> Path:
     checkpoint = load(Path(args.resume, "checkpoint.pt")) if args.resume else {}
     args = resolve(args, critic, checkpoint.get("args"))
+    folder = Path(args.run_dir)
     torch.set_num_threads(args.num_threads)
     torch.manual_seed(args.seed)
 
-    env = make_env(args)
-    envs, eval_envs = (gym.vector.SyncVectorEnv([lambda: make_env(args)] * args.num_envs) for _ in range(2))
-    obs = env.observation_space.sample()
-    agent = Agent(len(get_state(obs)), env.action_space.shape[0], len(obs["desired_goal"]), args, critic)
-    if checkpoint or args.init_from:
-        load_weights(agent, checkpoint or load(Path(args.init_from, "model.pt")), args.reset_f and not checkpoint)
-    f = [weight for name, weight in agent.named_parameters() if ".f." in name]
-    if (args.freeze_f or args.reset_f) and not f:
-        fail("--freeze-f and --reset-f need a critic with an f, such as the bilinear one")
-    for weight in f if args.freeze_f else []:
-        weight.requires_grad_(False)
+    envs, eval_envs = make_envs(args, args.num_envs), make_envs(args, args.num_envs)
+    video_envs = make_envs(args, 1, "rgb_array_list") if args.capture_video else None
+    model = checkpoint or (load(Path(args.init_from, "model.pt")) if args.init_from else None)
+    agent = make_agent(args, envs.envs[0], critic, model)
     player = copy.deepcopy(agent)  # acts on the CPU, with weights that hold still while the agent learns
     agent.to("cuda" if args.cuda else "cpu")
-    optimizer = torch.optim.Adam([p for p in agent.parameters() if p.requires_grad], args.learning_rate, fused=True)
-    if args.compile:
-        for name in ("critic_loss", "actor_loss"):
-            setattr(agent, name, torch.compile(getattr(agent, name), mode="reduce-overhead"))
+    optimizer = Adam([p for p in agent.parameters() if p.requires_grad], args.learning_rate, fused=True)
+    for name in ("critic_loss", "actor_loss") if args.compile else ():
+        setattr(agent, name, torch.compile(getattr(agent, name), mode="reduce-overhead"))
 
-    def explore(step: int) -> Arrays:
-        rng = np.random.default_rng([args.seed, step, 1])
-        random_prob = args.random_action_prob if step >= args.learning_starts or args.init_from else 1
-
-        def policy(state: np.ndarray, goal: np.ndarray) -> np.ndarray:
-            action = player.act(state, goal, rng)
-            return np.where(rng.random((len(action), 1)) < random_prob, rng.uniform(-1, 1, action.shape), action)
-
-        return rollout(envs, policy, rng, args.num_envs)
-
-    steps, rows = explore(0), list[dict]()
-    buffer = HERBuffer(args, probe_reward(env, steps))
+    steps, rows = explore(envs, player, 0), list[dict]()
+    buffer = HERBuffer(args, probe_reward(make_env(args), steps))
     if len(steps["state"]) > args.buffer_size:
         fail(f"--buffer-size must hold one round of {args.num_envs} episodes: at least {len(steps['state'])} steps")
     if checkpoint:
         steps, rows = restore(checkpoint, optimizer, buffer)
-    if args.capture_video:
-        if sys.platform == "linux" and not os.environ.get("DISPLAY"):
-            os.environ.setdefault("MUJOCO_GL", "egl")
-        video_envs = gym.vector.SyncVectorEnv([lambda: make_env(args, render_mode="rgb_array_list")])
-        with explain("cannot render; without a display, install EGL (libegl1) or set MUJOCO_GL=osmesa"):
-            video_envs.reset()
+    step, updates, logs = buffer.added, rows[-1]["updates"] if rows else 0, defaultdict(list)
+    start = time.perf_counter() - (rows[-1]["seconds"] if rows else 0)
 
     with contextlib.ExitStack() as stack:
-        folder = Path(args.run_dir)
         if args.track:
             with explain("--track needs `pip install wandb` and `wandb login`"):
-                project = {"project": args.wandb_project_name, "entity": args.wandb_entity, "name": folder.name}
-                stack.enter_context(wandb.init(**project, config=asdict(args), sync_tensorboard=True))
-        save(agent, optimizer, buffer, steps, rows)
-        writer = stack.enter_context(SummaryWriter(folder, purge_step=buffer.added + 1 if checkpoint else None))
-        writer.add_text("hyperparameters", "|param|value|\n|-|-|\n" + "".join(f"|{k}|{v}|\n" for k, v in vars(args).items()))
-        bar = stack.enter_context(tqdm(total=args.total_timesteps, initial=buffer.added, unit="step", mininterval=1))
+                names = {"project": args.wandb_project_name, "entity": args.wandb_entity, "name": folder.name}
+                stack.enter_context(wandb.init(**names, config=vars(args), sync_tensorboard=True))
+        save(agent, critic, optimizer, buffer, steps, rows)
+        writer = stack.enter_context(SummaryWriter(folder, purge_step=step + 1 if checkpoint else None))
+        settings = "".join(f"|{name}|{value}|\n" for name, value in vars(args).items())
+        writer.add_text("hyperparameters", f"|param|value|\n|-|-|\n{settings}")
+        bar = stack.enter_context(tqdm(total=args.total_timesteps, initial=step, unit="step", mininterval=1))
         simulator = stack.enter_context(ThreadPoolExecutor(1))
-        step, updates = buffer.added, rows[-1]["updates"] if rows else 0
-        start = time.perf_counter() - (rows[-1]["seconds"] if rows else 0)
-        logs = defaultdict(list)
 
         while step < args.total_timesteps:
             buffer.add(steps)
             agent.observe(steps)
             previous_step, step = step, buffer.added
-            last = steps["steps_left"] == 0
-            first, final = steps["reached"][np.roll(last, 1)], steps["reached"][last]
-            logs["charts/episodic_return"].append(steps["reward"].sum() / args.num_envs)
-            logs["charts/episodic_length"].append(len(last) / args.num_envs)
-            logs["charts/moved_rate"].append(np.mean(buffer.reward_fn(final, first) < buffer.reward_fn(first, first)))
+            scalars = describe(steps, buffer.reward_fn)
 
             # The next round is played while this one is learned from: physics and torch both release the GIL.
             player.load_state_dict(agent.state_dict())
-            next_steps = simulator.submit(explore, step)
-            rng, losses = np.random.default_rng([args.seed, step, 2]), {}
+            next_steps = simulator.submit(explore, envs, player, step)
+            rng, losses = np.random.default_rng([args.seed, step, 2]), dict[str, Tensor]()
             torch.manual_seed(rng.integers(2**32))
             while updates + 1 <= (step - args.learning_starts) * args.updates_per_step:
                 updates += 1
                 losses |= agent.update(agent.normalize(buffer.sample(args.batch_size, rng)), optimizer, updates)
             if not all(x.isfinite().all() for x in [*losses.values(), *agent.parameters()]):
                 fail(f"the loss is not finite at step {step}; the last checkpoint is kept. Lower --learning-rate")
-            for name, loss in losses.items():
-                logs[f"losses/{name}"].append(loss.item())
             steps = next_steps.result()
+            for tag, value in (scalars | {f"losses/{name}": loss.item() for name, loss in losses.items()}).items():
+                logs[tag].append(value)
             bar.update(min(step, args.total_timesteps) - bar.n)
 
             if step // args.eval_every > previous_step // args.eval_every or step >= args.total_timesteps:
                 player.load_state_dict(agent.state_dict())
-                test = rollout(eval_envs, player.act, np.random.default_rng([args.seed, step, 3]), args.eval_episodes)
-                if args.capture_video:
-                    rollout(video_envs, player.act, np.random.default_rng([args.seed, step, 3]), 1)
+                rng = np.random.default_rng([args.seed, step, 3])
+                scalars = evaluate(eval_envs, player, rng, args.eval_episodes)
+                scalars |= {tag: float(np.mean(logs.pop(tag))) for tag in sorted(logs)}
+                if video_envs:
+                    rollout(video_envs, player.act, rng, 1)
                     imageio.mimwrite(folder / f"video-{step}.mp4", video_envs.render()[0], fps=25)
-                seconds = time.perf_counter() - start
-                logs["charts/SPS"].append(step / seconds)
-                scalars = {
-                    "eval/success_rate": float(test["success"][test["steps_left"] == 0].mean()),
-                    "eval/eval_return": float(test["reward"].sum() / args.eval_episodes),
-                } | {tag: float(np.mean(logs.pop(tag))) for tag in sorted(logs)}
-                for tag, value in scalars.items():
+                row = {"step": step, "updates": updates, "seconds": round(time.perf_counter() - start, 3)}
+                rows.append(row | {tag.partition("/")[2]: value for tag, value in scalars.items()})
+                for tag, value in (scalars | {"charts/SPS": step / row["seconds"]}).items():
                     writer.add_scalar(tag, value, step)
                 writer.flush()
-                columns = {tag.partition("/")[2]: value for tag, value in scalars.items() if tag != "charts/SPS"}
-                rows.append({"step": step, "updates": updates, "seconds": round(seconds, 3)} | columns)
-                save(agent, optimizer, buffer, steps, rows)
-                bar.set_postfix(success=columns["success_rate"])
+                save(agent, critic, optimizer, buffer, steps, rows)
+                bar.set_postfix(success=rows[-1]["success_rate"])
     print(f"Success rate {rows[-1]['success_rate']:.2f} after {step} steps. Saved in {folder}")
     return folder
 
