@@ -31,7 +31,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from importlib.metadata import version
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, NoReturn
@@ -85,7 +85,7 @@ class Args:
     """steps of random actions before the first update"""
     updates_per_step: float | None = None
     """gradient updates for each step (Fetch 0.5, Hand 0.25)"""
-    learning_rate: float = 1e-3
+    learning_rate: float = 4e-4
     """Adam's step size, for actor and critic"""
     gamma: float = 0.98
     """the discount factor"""
@@ -144,10 +144,12 @@ DEFAULTS = {  # (Fetch and all others, Hand)
 
 
 def mlp(in_dim: int, hidden_dim: int, out_dim: int) -> nn.Sequential:
-    layers: list[nn.Module] = []
-    for width in (in_dim, hidden_dim, hidden_dim):
-        layers += [nn.Linear(width, hidden_dim), nn.ReLU(inplace=True)]
-    return nn.Sequential(*layers, nn.Linear(hidden_dim, out_dim))
+    layers = nn.Sequential()
+    for sizes in pairwise([in_dim, hidden_dim, hidden_dim, hidden_dim, out_dim]):
+        layers.extend([linear := nn.Linear(*sizes), nn.ReLU(inplace=True)])
+        nn.init.xavier_uniform_(linear.weight)  # torch's own weights are smaller, and more of their units die
+        nn.init.zeros_(linear.bias)
+    return layers[:-1]
 
 
 class Critic(nn.Module):
@@ -234,11 +236,13 @@ class HERBuffer:
 
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
         index = rng.integers(min(self.added, self.capacity), size=size)
-        step = SimpleNamespace({name: values.take(index, 0) for name, values in self.data.items()})
-        future = (index + rng.integers(step.steps_left + 1)) % self.capacity
+        future = (index + rng.integers(self.data["steps_left"][index] + 1)) % self.capacity
         relabel = rng.random((size, 1)) < self.her_ratio
-        goal = np.where(relabel, self.data["reached"].take(future, 0), step.goal)
+        return self.batch(index, np.where(relabel, self.data["reached"][future], self.data["goal"][index]))
 
+    def batch(self, index: np.ndarray, goal: np.ndarray) -> Batch:
+        """These steps, as they would have gone with these goals."""
+        step = SimpleNamespace({name: values.take(index, 0) for name, values in self.data.items()})
         goal_reward = self.reward_fn(step.reached, goal)
         reward = (goal_reward + step.extra_reward).astype(np.float32)
         self.reward_range[:] = reward.min(initial=self.reward_range[0]), reward.max(initial=self.reward_range[1])
@@ -371,7 +375,7 @@ def rollout(envs: SyncVectorEnv, policy: Callable, rng: np.random.Generator, epi
             step |= {"next_state": get_state(obs), "reached": obs["achieved_goal"], "next_goal": obs["desired_goal"]}
             if broken := [name for name, x in step.items() if not np.isfinite(x).all()]:
                 fail(f"the environment gave a non-finite {broken[0]}; any earlier checkpoint is kept")
-            step["success"] = info.get("is_success", info.get("success", np.full(envs.num_envs, np.nan)))
+            step["success"] = info.get("is_success", info.get("success", np.full(len(running), np.nan))).astype(float)
             for name, values in step.items():
                 history[name].append(values)
             length += running
@@ -406,7 +410,7 @@ def describe(steps: Arrays, reward_fn: RewardFn) -> dict[str, float]:
 
 def evaluate(envs: SyncVectorEnv, agent: Agent, rng: np.random.Generator, episodes: int) -> dict[str, float]:
     steps = rollout(envs, agent.act, rng, episodes)
-    success = steps["success"][steps["steps_left"] == 0].mean(dtype=float)  # counted at an episode's last step
+    success = steps["success"][steps["steps_left"] == 0].mean()  # counted at an episode's last step
     return {"eval/success_rate": float(success), "eval/eval_return": float(steps["reward"].sum() / episodes)}
 
 
@@ -575,7 +579,6 @@ def main(args: Args, critic: Any = Critic) -> Path:
     torch.manual_seed(args.seed)
 
     envs, eval_envs = make_envs(args, args.num_envs), make_envs(args, args.num_envs)
-    video_envs = make_envs(args, 1, "rgb_array_list") if args.capture_video else None
     model = checkpoint or (load(Path(args.init_from, "model.pt")) if args.init_from else None)
     agent = make_agent(args, envs.envs[0], critic, model)
     player = copy.deepcopy(agent)  # acts on the CPU, with weights that hold still while the agent learns
@@ -583,6 +586,8 @@ def main(args: Args, critic: Any = Critic) -> Path:
     optimizer = Adam([p for p in agent.parameters() if p.requires_grad], args.learning_rate, fused=True)
     for name in ("critic_loss", "actor_loss") if args.compile else ():
         setattr(agent, name, torch.compile(getattr(agent, name), mode="reduce-overhead"))
+    # After Adam, which imports triton: that import crashes once Mesa's renderer is loaded.
+    video_envs = make_envs(args, 1, "rgb_array_list") if args.capture_video else None
 
     steps, rows = explore(envs, player, 0), list[dict]()
     buffer = HERBuffer(args, probe_reward(make_env(args), steps))

@@ -15,6 +15,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -92,10 +93,12 @@ def evaluation_tasks() -> tuple[Tensor, Tensor]:
 
 
 def mlp(in_dim: int, hidden_dim: int, out_dim: int) -> nn.Sequential:
-    layers: list[nn.Module] = []
-    for width in (in_dim, hidden_dim, hidden_dim):
-        layers += [nn.Linear(width, hidden_dim), nn.ReLU(inplace=True)]
-    return nn.Sequential(*layers, nn.Linear(hidden_dim, out_dim))
+    layers = nn.Sequential()
+    for sizes in pairwise([in_dim, hidden_dim, hidden_dim, hidden_dim, out_dim]):
+        layers.extend([linear := nn.Linear(*sizes), nn.ReLU(inplace=True)])
+        nn.init.xavier_uniform_(linear.weight)  # torch's own weights are smaller, and more of their units die
+        nn.init.zeros_(linear.bias)
+    return layers[:-1]
 
 
 @torch.no_grad()
