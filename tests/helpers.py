@@ -23,8 +23,8 @@ TINY = {
 }
 
 
-def train(script, folder, **settings):
-    return script.main(script.Args(**TINY | {"run_dir": str(folder)} | settings))
+def train(script, folder, critic=None, **settings):
+    return script.main(script.Args(**TINY | {"run_dir": str(folder)} | settings), critic or script.Critic)
 
 
 def flags(**settings):

@@ -48,7 +48,18 @@ def test_share_of_relabelled_goals_and_uniform_future(script, ratio):
 
 @pytest.mark.parametrize(
     "name",
-    "Point Plus Dense Huge Unbatched Asymmetric MovingGoal Crashes EndsOnSuccess PlusEndsOnSuccess".split(),
+    [
+        "Point",
+        "Plus",
+        "Dense",
+        "Huge",
+        "Unbatched",
+        "Asymmetric",
+        "MovingGoal",
+        "Crashes",
+        "EndsOnSuccess",
+        "PlusEndsOnSuccess",
+    ],
 )
 def test_relabelled_steps_are_what_the_environment_does_under_that_goal(script, name):
     check_against_environment(script, name, exact_ends=True)
