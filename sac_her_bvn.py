@@ -30,7 +30,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from itertools import chain, pairwise
 from pathlib import Path
 from types import SimpleNamespace
@@ -563,7 +562,8 @@ def replacing(path: Path) -> Iterator[Path]:
 def save(agent: Agent, critic: Any, optimizer: Adam, buffer: HERBuffer, steps: Arrays, rows: list[dict]) -> None:
     """All randomness is drawn from the seed and the step count, so there is none to save."""
     folder = Path(agent.args.run_dir)
-    versions = {name: version(name) for name in ("torch", "numpy", "gymnasium", "gymnasium-robotics", "mujoco")}
+    libraries = "torch", "numpy", "gymnasium", "gymnasium_robotics", "mujoco"
+    versions = {name: str(sys.modules[name].__version__) for name in libraries}
     about = {"format": 1, "script": Path(__file__).stem, "critic": critic_name(critic), "versions": versions}
     model = about | {"args": vars(agent.args), "agent": agent.state_dict()}
     training = {
@@ -641,6 +641,7 @@ def main(args: Args, critic: Any = Critic) -> Path:
         writer.add_text("hyperparameters", f"|param|value|\n|-|-|\n{settings}")
         bar = stack.enter_context(tqdm(total=args.total_timesteps, initial=step, unit="step", mininterval=1))
         simulator = stack.enter_context(ThreadPoolExecutor(1))
+        simulator.submit(torch.set_num_threads, args.num_threads)  # a new thread would use every core
 
         while step < args.total_timesteps:
             buffer.add(steps)

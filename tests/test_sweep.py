@@ -38,7 +38,18 @@ def test_a_sweep_resumes_skips_and_reports_a_failure(tmp_path, monkeypatch, caps
 
 
 def test_a_dry_run_prints_the_grid_and_writes_nothing(tmp_path, capsys):
-    grid = ["--scripts", "ddpg_her_mlp", "sac_her_bvn.py", "--seeds", "1", "2", "1", "--flags", "tau=0.1,0.2", "cuda=false"]
+    grid = [
+        "--scripts",
+        "ddpg_her_mlp",
+        "sac_her_bvn.py",
+        "--seeds",
+        "1",
+        "2",
+        "1",
+        "--flags",
+        "tau=0.1,0.2",
+        "cuda=false",
+    ]
     main(["sweep", "--env-ids", "FetchPush-v4", *grid, "exp-name=a,b; $(c)", "--dry-run"])
     commands = [shlex.split(line) for line in capsys.readouterr().out.splitlines()]
     assert len(commands) == len({words[-1] for words in commands}) == 8
@@ -94,7 +105,14 @@ def in_this_process(monkeypatch):
     ],
 )
 def test_each_experiment_ends_in_its_figure(in_this_process, name, task, count):
-    flags = ["total-timesteps=50", "num-envs=1", "learning-starts=40", "eval-episodes=1", "batch-size=8", "hidden-dim=8"]
+    flags = [
+        "total-timesteps=50",
+        "num-envs=1",
+        "learning-starts=40",
+        "eval-episodes=1",
+        "batch-size=8",
+        "hidden-dim=8",
+    ]
     main(["experiment", name, "--tasks", task, "--seeds", "1", "--flags", *flags])
     assert Path(f"runs/{name}-small/{name}.png").exists()
     assert len(Path(f"runs/{name}-small/{name}.png.md").read_text("utf-8").splitlines()) == 2 + count
