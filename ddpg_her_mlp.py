@@ -200,22 +200,24 @@ class Batch(NamedTuple):
     reward: Tensor
     next_state: Tensor
     terminal: Tensor
-    reward_range: Tensor  # the lowest and highest reward sampled so far, 0 included
+    reward_range: Tensor  # the lowest and highest that a return can pay on average in a step
+    goal_range: Tensor  # the same for the goal's reward alone: (-1, 0) on the robots
 
 
 class HERBuffer:
     """A ring of steps. Each knows how many follow it in its episode, and is overwritten before they are."""
 
     def __init__(self, args: Args, reward_fn: RewardFn) -> None:
-        self.capacity, self.her_ratio, self.reward_fn = args.buffer_size, args.her_ratio, reward_fn
+        self.args, self.capacity, self.reward_fn = args, args.buffer_size, reward_fn
         self.data: Arrays = {}
         self.added = 0
         self.best_reward = np.full(2, -np.inf)  # among the steps that went on, and those that ended their episode
-        self.reward_range = np.zeros(2, np.float32)
+        self.worst_reward, self.reward_range = 0.0, np.zeros(2, np.float32)
 
     def add(self, steps: Arrays) -> None:
         reward = self.reward_fn(steps["reached"], steps["goal"])
         np.maximum.at(self.best_reward, steps["terminated"].astype(int), reward)
+        self.worst_reward = float(reward.min(initial=self.worst_reward))
         # What step() paid beyond the goal's reward, say for a crash, is due under any goal. If the goal changed
         # during the step, environments differ on which of the two they pay for.
         extras = steps["reward"] - reward, steps["reward"] - self.reward_fn(steps["reached"], steps["next_goal"])
@@ -236,7 +238,7 @@ class HERBuffer:
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
         index = rng.integers(min(self.added, self.capacity), size=size)
         future = (index + rng.integers(self.data["steps_left"][index] + 1)) % self.capacity
-        relabel = rng.random((size, 1)) < self.her_ratio
+        relabel = rng.random((size, 1)) < self.args.her_ratio
         return self.batch(index, np.where(relabel, self.data["reached"][future], self.data["goal"][index]))
 
     def batch(self, index: np.ndarray, goal: np.ndarray) -> Batch:
@@ -244,13 +246,15 @@ class HERBuffer:
         step = SimpleNamespace({name: values.take(index, 0) for name, values in self.data.items()})
         goal_reward = self.reward_fn(step.reached, goal)
         reward = (goal_reward + step.extra_reward).astype(np.float32)
-        self.reward_range[:] = reward.min(initial=self.reward_range[0]), reward.max(initial=self.reward_range[1])
         # If some rewards are seen only as an episode ends, success ends episodes here: so does reaching the new
         # goal, and reaching the old one does not. Any other end is a failure, under every goal.
         went_on, ended = self.best_reward
         success = went_on if ended > went_on else np.finfo(float).max
         terminal = (goal_reward > success) | (step.end_reward <= success)
-        arrays = step.state, step.action, goal, reward, step.next_state, terminal, self.reward_range.copy()
+        rate = np.where(terminal, reward * (1 - self.args.gamma), reward)  # a reward at an end is paid only once
+        self.reward_range[:] = rate.min(initial=self.reward_range[0]), rate.max(initial=self.reward_range[1])
+        goal_range = np.array([self.worst_reward, max(0, went_on, ended * (1 - self.args.gamma))], np.float32)
+        arrays = step.state, step.action, goal, reward, step.next_state, terminal, self.reward_range.copy(), goal_range
         return Batch(*map(torch.from_numpy, arrays))
 
 
@@ -270,8 +274,17 @@ class Agent(nn.Module):
 
     def normalize(self, batch: Batch) -> Batch:
         batch = Batch(*(x.to(self.state_normalizer.mean.device, non_blocking=True) for x in batch))
-        state, next_state = self.state_normalizer(batch.state), self.state_normalizer(batch.next_state)
-        return batch._replace(state=state, next_state=next_state, goal=self.goal_normalizer(batch.goal))
+        # Other rewards are mapped to [-1, 0], which the schedule suits. An end takes all later steps' shift at once,
+        # so that every return changes alike and the best policy stays the best.
+        low, high = batch.goal_range
+        shift, unit = torch.where(batch.terminal, high / (1 - self.args.gamma), high), high - low + (high == low)
+        return batch._replace(
+            state=self.state_normalizer(batch.state),
+            next_state=self.state_normalizer(batch.next_state),
+            goal=self.goal_normalizer(batch.goal),
+            reward=(batch.reward - shift) / unit,
+            reward_range=(batch.reward_range - high) / unit,
+        )
 
     @torch.no_grad()
     def act(self, state: np.ndarray, goal: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
@@ -537,7 +550,8 @@ def save(agent: Agent, critic: Any, optimizer: Adam, buffer: HERBuffer, steps: A
     training = {
         "optimizer": optimizer.state_dict(),
         "buffer": {name: torch.from_numpy(x[: buffer.added]) for name, x in buffer.data.items()},
-        "buffer_state": [buffer.added, buffer.best_reward.tolist(), buffer.reward_range.tolist()],
+        "step": buffer.added,
+        "rewards": [buffer.best_reward.tolist(), buffer.worst_reward, buffer.reward_range.tolist()],
         "steps": {name: torch.from_numpy(x) for name, x in steps.items()},  # played, and not yet in the buffer
         "rows": rows,
     }
@@ -563,11 +577,11 @@ def load(path: Path) -> dict[str, Any]:
         return saved
 
 
-def restore(checkpoint: dict[str, Any], optimizer: Adam, buffer: HERBuffer) -> tuple[Arrays, list[dict]]:
-    optimizer.load_state_dict(checkpoint["optimizer"])
+def restore(checkpoint: dict[str, Any], buffer: HERBuffer) -> tuple[Arrays, list[dict]]:
     if stored := checkpoint.pop("buffer"):
         buffer.write({name: x.numpy() for name, x in stored.items()})
-    buffer.added, buffer.best_reward[:], buffer.reward_range[:] = checkpoint["buffer_state"]
+    buffer.added = checkpoint["step"]
+    buffer.best_reward[:], buffer.worst_reward, buffer.reward_range[:] = checkpoint["rewards"]
     return {name: x.numpy() for name, x in checkpoint["steps"].items()}, checkpoint["rows"]
 
 
@@ -594,7 +608,8 @@ def main(args: Args, critic: Any = Critic) -> Path:
     if len(steps["state"]) > args.buffer_size:
         fail(f"--buffer-size must hold one round of {args.num_envs} episodes: at least {len(steps['state'])} steps")
     if checkpoint:
-        steps, rows = restore(checkpoint, optimizer, buffer)
+        optimizer.load_state_dict(checkpoint["optimizer"])
+        steps, rows = restore(checkpoint, buffer)
     step, updates, logs = buffer.added, rows[-1]["updates"] if rows else 0, defaultdict(list)
     start = time.perf_counter() - (rows[-1]["seconds"] if rows else 0)
 

@@ -35,7 +35,7 @@ PANELS = [  # measure, series, title, x label, x scale, y scale
 
 def stages(run: Run, fractions: Sequence[float], code: Code) -> Iterator[Run]:
     """The run as it was at each fraction of its steps, replayed in a folder of its own."""
-    steps, saved_args = run.saved["buffer_state"][0], run.script.Args(**run.saved["args"])
+    steps, saved_args = run.saved["step"], run.script.Args(**run.saved["args"])
     original = {row["step"]: row["eval_return"] for row in run.saved["rows"]}
     with tempfile.TemporaryDirectory() as folder:
         args = replace(saved_args, run_dir=folder, resume=None, track=False, capture_video=False)
@@ -57,7 +57,7 @@ def measure(run: Run, effort: Effort) -> pd.DataFrame:
     subject = Subject(run)
     rows = [*gradients(subject, effort), *values(subject, effort), *factors(subject)]
     table = pd.DataFrame(rows, columns=["measure", "series", "x", "value"])
-    return table.assign(step=run.saved["buffer_state"][0], batch_size=subject.args.batch_size)
+    return table.assign(step=run.saved["step"], batch_size=subject.args.batch_size)
 
 
 @mpl.rc_context({"text.parse_math": False})

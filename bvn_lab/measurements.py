@@ -43,9 +43,9 @@ class Subject:
         torch.manual_seed(0)
         pending = {name: x.numpy() for name, x in run.saved["steps"].items()}
         self.buffer = self.script.HERBuffer(self.args, self.script.probe_reward(self.env, pending))
-        self.buffer.data = {name: x.numpy() for name, x in run.saved["buffer"].items()}
-        self.buffer.added, self.buffer.best_reward[:], self.buffer.reward_range[:] = run.saved["buffer_state"]
-        self.size = len(self.buffer.data["goal"])
+        self.script.restore(run.saved, self.buffer)
+        self.size = min(self.buffer.added, self.buffer.capacity)
+        self.goal_range = self.buffer.sample(1, self.rng).goal_range
 
     def batch(self, size: int) -> tuple:
         return self.agent.normalize(self.buffer.sample(size, self.rng))
@@ -64,7 +64,7 @@ class Subject:
         if split := re.fullmatch(r"(.*Fetch\w+)(Left|Right|Near|Far)(-v0)", self.args.env_id):
             env = self.script.make_env(replace(self.args, env_id=split[1] + OPPOSITE[split[2]] + split[3]))
             return np.array([env.reset(seed=seed)[0]["desired_goal"] for seed in range(count)])
-        seen = self.buffer.data["goal"]
+        seen = self.buffer.data["goal"][: self.size]
         low, high = seen.min(0), seen.max(0)
         stretched = seen + 0.4 * (seen - (low + high) / 2)
         beyond = stretched[((stretched < low) | (stretched > high)).any(1)]
@@ -141,6 +141,7 @@ class Probes:
             buffer.best_reward[:] = subject.buffer.best_reward
             buffer.add(episode)
             batch = buffer.batch(np.arange(t, length), np.tile(goal[i], (length - t, 1)))
+            batch = agent.normalize(batch._replace(goal_range=subject.goal_range))  # as the critic counts rewards
             rewards = batch.reward.numpy() + np.array(bonuses)[t:length, i]
             values.append(estimators.discounted_return(rewards, batch.terminal.numpy(), gamma))
         return np.array(values)

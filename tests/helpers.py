@@ -62,7 +62,8 @@ def new_agent(script, **settings):
 def random_batch(script, size=64):
     state, next_state, goal = torch.randn(size, 5), torch.randn(size, 5), torch.randn(size, 3)
     reward, terminal = -(torch.rand(size) < 0.5).float(), torch.rand(size) < 0.3
-    return script.Batch(state, torch.rand(size, 2) * 2 - 1, goal, reward, next_state, terminal, torch.tensor([-1.0, 0]))
+    ranges = torch.tensor([[-1.0, 0]] * 2)
+    return script.Batch(state, torch.rand(size, 2) * 2 - 1, goal, reward, next_state, terminal, *ranges)
 
 
 def random_steps(script, args, episodes, seed=0):

@@ -95,6 +95,16 @@ def test_ddpg_target(next_q, step, target):
     assert agent.critic_loss(one_step(ddpg_her_bvn, **step)).item() == pytest.approx((2 - target) ** 2, rel=1e-5)
 
 
+@given(rewards=st.lists(st.floats(-3, 3), min_size=1, max_size=9), low=st.floats(-5, -0.5), high=st.floats(0, 2))
+def test_normalised_rewards_change_the_return_of_every_episode_alike(rewards, low, high):
+    size, discounts = len(rewards), 0.9 ** np.arange(len(rewards))
+    episode = random_batch(ddpg_her_bvn, size)._replace(
+        reward=torch.tensor(rewards), terminal=torch.arange(size) == size - 1, goal_range=torch.tensor([low, high])
+    )
+    normalised = new_agent(ddpg_her_bvn, gamma=0.9).normalize(episode).reward.numpy() @ discounts
+    assert normalised == pytest.approx((rewards @ discounts - 10 * high) / (high - low), abs=1e-4)
+
+
 def test_ddpg_actor_loss():
     agent = new_agent(ddpg_her_bvn, action_l2=2.0)
     agent.critic, agent.actor = Linear(-3), Constant(0.5, -1.0)

@@ -87,7 +87,18 @@ def check_against_environment(script, name, exact_ends):
         rewards = np.where(apart, rewards, 0)
     np.testing.assert_allclose(batch.reward, rewards, atol=1e-5)
     assert np.mean(batch.terminal.numpy() != ends) <= (0 if exact_ends else 0.02)
-    assert batch.reward_range.tolist() == pytest.approx([min(0, *rewards), max(0, *rewards)], abs=1e-5)
+    rates = np.where(batch.terminal, 0.02 * rewards, rewards)
+    assert batch.reward_range.tolist() == pytest.approx([min(0, *rates), max(0, *rates)], abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["Point", "Plus", "Crashes", "EndsOnSuccess", "PlusEndsOnSuccess", "Dense"])
+def test_normalised_returns_span_what_the_robots_do(script, name):
+    args = script.resolve(script.Args(env_id=f"point_envs:{name}-v0", buffer_size=5000, her_ratio=0))
+    env, steps = random_steps(script, args, 100)
+    buffer = script.HERBuffer(args, script.probe_reward(env, steps))
+    buffer.add(steps)
+    batch = script.make_agent(args, env, script.Critic, None).normalize(buffer.sample(20_000, np.random.default_rng(0)))
+    assert batch.reward_range.tolist() == pytest.approx([-1, 0], abs=1e-5)
 
 
 @pytest.mark.parametrize("env_id", ["FetchPush-v4", "HandManipulateEgg-v1", "HandManipulatePenRotate-v1"])

@@ -71,7 +71,7 @@ def test_true_values_of_a_policy_that_stands_still(tmp_path, name):
     place, goal = probes.at("state")[:, :2] + 0.3, np.full((8, 2), 5.0)
     distance, crash = np.linalg.norm(place - goal, axis=1), (abs(place).max(1) > 1) & (name != "Dense")
     expected = np.where(crash, -distance - 5, -distance / (1 - 0.7))
-    values = probes.true_values(np.ones((8, 2)), goal)
+    values = probes.true_values(np.ones((8, 2)), goal) * -subject.buffer.worst_reward
     assert np.isfinite(values).sum() >= 6
     np.testing.assert_allclose(values[np.isfinite(values)], expected[np.isfinite(values)], rtol=0.002)
 

@@ -2,8 +2,6 @@
 
 import json
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -23,7 +21,7 @@ SWEEP = ["sweep", "--env-ids", "point_envs:Point-v0", "--seeds", "1", "--out", "
 def test_a_sweep_resumes_skips_and_reports_a_failure(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PYTHONPATH", ENVIRON["PYTHONPATH"])
     main([*(word.replace("timesteps=120", "timesteps=40") for word in SWEEP), "--critics", "mlp", "--dry-run"])
-    subprocess.run([sys.executable, *shlex.split(capsys.readouterr().out)[1:]], check=True, capture_output=True)
+    main(shlex.split(capsys.readouterr().out.removeprefix("python -m bvn_lab")))
     (folder,) = tmp_path.glob("my runs/*/*/seed1")
     assert [row["step"] for row in rows(folder)] == ["40"]
 

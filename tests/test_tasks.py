@@ -35,17 +35,14 @@ def test_passes_the_checker_and_pays_a_batch_as_it_pays_steps(name):
 
 
 @pytest.mark.parametrize(
-    ("task", "center", "radius", "near_share"),
-    [
-        ("Reach", (1.342, 0.749, 0.535), 0.10, 0.16),
-        ("Push", (1.346, 0.749, 0.425), 0.15, 0.78),
-        ("PickAndPlace", (1.342, 0.749, 0.425), 0.20, 0.66),
-        ("Slide", (1.396, 0.749, 0.414), 0.20, 0.36),
-    ],
+    ("task", "radius", "near_share"),
+    [("Reach", 0.10, 0.16), ("Push", 0.15, 0.78), ("PickAndPlace", 0.20, 0.66), ("Slide", 0.20, 0.36)],
 )
-def test_a_split_keeps_the_start_and_only_its_part_of_the_goals(task, center, radius, near_share):
+def test_a_split_keeps_the_start_and_only_its_part_of_the_goals(task, radius, near_share):
     whole = gym.make(f"Fetch{task}-v4")
     originals = [whole.reset(seed=seed)[0] for seed in range(400)]
+    center = originals[0]["observation"][:3] + (0.4 * (task == "Slide"), 0, 0)  # from the gripper
+    center[2] = originals[0]["achieved_goal"][2]
     for part, share in zip(PARTS, [0.5, 0.5, near_share, 1 - near_share], strict=True):
         env, kept = make(task + part), []
         for seed, original in enumerate(originals):
@@ -55,7 +52,7 @@ def test_a_split_keeps_the_start_and_only_its_part_of_the_goals(task, center, ra
             inside = {"Left": offset[1], "Right": -offset[1], "Near": radius - np.linalg.norm(offset)}
             assert inside.get(part, -inside["Near"]) > -0.002
             kept.append((obs["desired_goal"] == original["desired_goal"]).all())
-        assert np.mean(kept) == pytest.approx(share, abs=0.06)
+        assert np.mean(kept) == pytest.approx(share, abs=0.075)  # three standard errors
 
 
 @pytest.mark.parametrize("task", EXTENSION_TASKS)
@@ -92,10 +89,10 @@ def test_starts_and_goals(task):
 
 
 def test_a_goal_follows_its_container():
-    env = make("BoxClose").unwrapped
+    env = make("DrawerOpen").unwrapped
     before = env.reset(seed=0)[0]["desired_goal"]
-    env.place("container", env.container + (0.1, 0.3, 0))
-    np.testing.assert_allclose(env.step(np.zeros(4))[0]["desired_goal"] - before, (0.1, 0.3, 0), atol=0.001)
+    env.place("container", env.container + (0.1, -0.05, 0))
+    np.testing.assert_allclose(env.step(np.zeros(4))[0]["desired_goal"] - before, (0.1, -0.05, 0), atol=0.001)
 
 
 def test_stable_baselines3_trains_on_one():
