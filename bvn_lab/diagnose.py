@@ -100,7 +100,7 @@ def diagnose(
         fail("name at least one run folder, and give --at fractions from 0 to 1")
     if min(vars(effort).values()) < 2:
         fail("--repeats, --max-samples and --probes must each be at least 2")
-    folders, tables = find_runs(run_dirs), []
+    folders, tables = find_runs(run_dirs), list[pd.DataFrame]()
     settings = [read_settings(folder) for folder in folders]
     for folder, about, label in zip(folders, settings, label_arms(settings), strict=True):
         run = open_run(folder / "checkpoint.pt", code)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -160,7 +161,7 @@ def td_errors(subject: Subject) -> Iterator[Row]:
 def values(subject: Subject, effort: Effort) -> Iterator[Row]:
     yield from td_errors(subject)
     agent, probes, rounds = subject.agent, Probes(subject), -(-effort.probes // ENVS)
-    unseen, errors, samples, scores = subject.unseen_goals(rounds * ENVS), dict[str, list](), [], []
+    unseen, errors, samples, scores = subject.unseen_goals(rounds * ENVS), dict[str, list](), list[tuple](), []
     for i in trange(rounds, desc="true returns", unit="round"):
         probes.draw()
         state, goals = probes.at("state"), {"task": probes.at("goal"), "relabelled": probes.future_goals()}
@@ -188,7 +189,8 @@ def values(subject: Subject, effort: Effort) -> Iterator[Row]:
 @torch.no_grad()
 def factors(subject: Subject) -> Iterator[Row]:
     agent = subject.agent
-    critic = agent.critic[0] if isinstance(agent.critic, torch.nn.ModuleList) else agent.critic
+    critic: Any = agent.critic  # the first, if there are twins
+    critic = next(critic.children()) if isinstance(critic, torch.nn.ModuleList) else critic
     if not (hasattr(critic, "f") and hasattr(critic, "phi")):
         return
     index = subject.rng.integers(subject.size, size=4096)

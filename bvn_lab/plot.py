@@ -82,8 +82,10 @@ def draw(arms: Arms, x: str, path: Path) -> None:
         lines = {}
         for label, curves in ((label, curves) for (env_id, label), curves in arms.items() if env_id == task):
             grid, values = align(curves, x)
-            style = {"color": color[label], "marker": "o" if len(grid) == 1 else ""}
-            lines[f"{label} (n={len(curves)})"] = axis.plot(grid, values.mean(0), linewidth=2, **style)[0]
+            style = "o" if len(grid) == 1 else "-"
+            lines[f"{label} (n={len(curves)})"] = axis.plot(
+                grid, values.mean(0), style, color=color[label], linewidth=2
+            )[0]
             if len(grid):
                 axis.fill_between(grid, *interval(values), color=color[label], alpha=0.2, linewidth=0)
             for curve in curves:

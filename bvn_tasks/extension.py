@@ -26,7 +26,7 @@ class ContainerTask(MujocoFetchPickAndPlaceEnv):
 
     def _env_setup(self, initial_qpos: dict[str, Any]) -> None:
         spec = scenes.empty_table(self.fullpath)
-        type(self).furnish(spec)
+        self.furnish(spec)
         spec.visual.global_.offwidth, spec.visual.global_.offheight = self.width, self.height
         self.model = spec.compile()
         self.data, self._model_names = mujoco.MjData(self.model), MujocoModelNames(self.model)
@@ -78,7 +78,7 @@ class ContainerTask(MujocoFetchPickAndPlaceEnv):
 
 
 class Bin(ContainerTask):
-    furnish = scenes.add_bin
+    furnish = staticmethod(scenes.add_bin)
     container_height, rest_height = TABLE_TOP + 0.0125, TABLE_TOP + 0.025
 
     def _get_obs(self) -> dict[str, np.ndarray]:
@@ -104,7 +104,7 @@ class BinPlace(Bin):
 
 
 class Box(ContainerTask):
-    furnish = scenes.add_box
+    furnish = staticmethod(scenes.add_box)
     container_height, rest_height = TABLE_TOP + 0.005, TABLE_TOP + 0.01
     lid_offset = (0, 0, 0.095)
 
@@ -129,7 +129,7 @@ class BoxClose(Box):
 
 
 class Drawer(ContainerTask):
-    furnish = scenes.add_drawer
+    furnish = staticmethod(scenes.add_drawer)
     rest_height = TABLE_TOP + 0.135
     start: float
     end: float  # how far the drawer is out

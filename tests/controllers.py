@@ -36,7 +36,7 @@ def carry(obs, grip_height, travel_height, opening=OPEN):
     yield from go(goal_point, CLOSED, 0, 50)
 
 
-SETTINGS = {"Bin": (0.005, 0.53), "Box": (0.045, 0.6), "Drawer": (0.008, 0.6, 0.025)}
+SETTINGS = {"Bin": (0.005, 0.53), "Box": (0.045, 0.6), "Drawer": (0.0, 0.58, 0.025)}
 
 
 def play(env, task, seed):
