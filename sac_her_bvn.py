@@ -88,12 +88,12 @@ class Args:
     """Adam's step size, for actor and critic"""
     gamma: float = 0.98
     """the discount factor"""
-    tau: float = 0.4
+    tau: float = 0.05  # the lower of two critics shuns the unknown, so their first optimism should last
     """the share by which the target networks move..."""
     target_every: int = 10
     """...once in this many updates"""
     action_l2: float | None = None
-    """the actor's penalty on its mean squared action (0: the entropy does its job)"""
+    """the actor's penalty on its mean squared action (Fetch 0.1, Hand 1)"""
     exploration_noise: float | None = None
     """the std of further Gaussian noise on actions, which span [-1, 1] (0: the policy has its own)"""
     random_action_prob: float | None = None
@@ -139,7 +139,7 @@ class Args:
 DEFAULTS = {  # (Fetch and all others, Hand)
     "total_timesteps": (500_000, 5_000_000),
     "updates_per_step": (0.5, 0.25),
-    "action_l2": (0.0, 0.0),
+    "action_l2": (0.1, 1.0),
     "exploration_noise": (0.0, 0.0),
     "random_action_prob": (0.2, 0.3),
     "eval_every": (10_000, 50_000),

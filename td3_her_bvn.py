@@ -88,7 +88,7 @@ class Args:
     """Adam's step size, for actor and critic"""
     gamma: float = 0.98
     """the discount factor"""
-    tau: float = 0.4
+    tau: float = 0.05  # the lower of two critics shuns the unknown, so their first optimism should last
     """the share by which the target networks move..."""
     target_every: int = 10
     """...once in this many updates"""

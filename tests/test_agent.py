@@ -187,7 +187,7 @@ def test_sac_log_probability_is_torchs_even_at_saturation(mean, log_std):
 
 
 def test_sac_target_counts_entropy_and_is_not_clipped():
-    agent = new_agent(sac_her_bvn, alpha=0.5, autotune=False)
+    agent = new_agent(sac_her_bvn, alpha=0.5, autotune=False, action_l2=0)
     agent.critic, agent.target_critic = (sac_her_bvn.Twins(map(Linear, q)) for q in [(0, 0), (10, 20)])
     agent.actor.sample = lambda *_: (torch.tensor([[0.5, 0.25]]), torch.tensor([-4.0]))
     assert agent.critic_loss(one_step(sac_her_bvn)).item() == pytest.approx((-1 + 0.98 * (10.75 + 2)) ** 2)

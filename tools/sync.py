@@ -15,13 +15,13 @@ OWN = {
     "ddpg_her_mlp.py": ["__doc__", r"Critic\..*"],
     "td3_her_bvn.py": [
         "__doc__",
-        r"Args\.(policy_noise|noise_clip|policy_frequency)",
+        r"Args\.(tau|policy_noise|noise_clip|policy_frequency)",
         r"Twins.*",
         r"Agent\.(__init__|critic_loss|actor_loss|update)",
     ],
     "sac_her_bvn.py": [
         "__doc__",
-        r"Args\.(alpha|autotune|action_l2|exploration_noise)",
+        r"Args\.(tau|alpha|autotune|exploration_noise)",
         "DEFAULTS",
         r"Twins.*",
         r"Actor\..*",
