@@ -29,7 +29,7 @@ from tqdm import trange
 LEFT, RIGHT, BOTTOM = 0.4, 0.6, 0.4  # the wall, which hangs from the top
 STRIDE, EPISODE_STEPS, TOLERANCE = 0.1, 30, 0.05
 EPISODES, UPDATES, BATCH_SIZE = 64, 200, 128  # in each round
-GAMMA, TAU, WIDTH, LATENT_DIM = 0.98, 0.2, 64, 16
+GAMMA, TAU, WIDTH, LATENT_DIM = 0.98, 0.5, 64, 16
 GOAL = torch.tensor([0.82, 0.82])  # the one in the picture
 
 
@@ -37,7 +37,7 @@ GOAL = torch.tensor([0.82, 0.82])  # the one in the picture
 class Args:
     seed: int = 1
     """the same seed gives the same run"""
-    rounds: int = 50
+    rounds: int = 30
     """rounds of playing and learning, for each critic"""
     run_dir: str | None = None
     """where progress.csv and umaze.png go (a new folder under runs/)"""
@@ -52,11 +52,18 @@ def random_points(count: int) -> Tensor:
     return points[~in_wall(points)][:count]
 
 
+def blocked(a: Tensor, b: Tensor) -> Tensor:
+    """Whether the straight line hits the wall: is it between the wall's faces in x and in y at once?"""
+    shares = (torch.tensor([[[LEFT, BOTTOM]], [[RIGHT, 2]]]) - a) / (b - a)
+    return shares.amin(0).amax(-1).clamp(min=0) < shares.amax(0).amin(-1).clamp(max=1)
+
+
 def step(state: Tensor, action: Tensor) -> Tensor:
-    for axis in torch.eye(2):  # one axis at a time, to slide along the wall
-        moved = (state + STRIDE * action * axis).clamp(0, 1)
-        state = torch.where(in_wall(moved)[:, None], state, moved)
-    return state
+    moved = state
+    for axes in torch.tensor([[0, 1], [1, 0], [1, 1]]):  # the whole step if it is free, or else a slide along the wall
+        target = (state + STRIDE * action * axes).clamp(0, 1)
+        moved = torch.where(blocked(state, target)[:, None], moved, target)
+    return moved
 
 
 def rollout(policy: Callable, state: Tensor, goal: Tensor) -> tuple[Tensor, Tensor]:
@@ -67,14 +74,9 @@ def rollout(policy: Callable, state: Tensor, goal: Tensor) -> tuple[Tensor, Tens
     return torch.stack(states, 1), torch.stack(actions, 1)
 
 
-def blocked(a: Tensor, b: Tensor) -> Tensor:
-    """Whether the straight line hits the wall."""
-    return in_wall(torch.lerp(a, b, torch.linspace(0, 1, 200)[:, None, None])).any(0)
-
-
 def maze_distance(a: Tensor, b: Tensor) -> Tensor:
     """The shortest way: straight, or round one or both of the wall's corners."""
-    corners = torch.tensor([[LEFT, BOTTOM - 1e-6], [RIGHT, BOTTOM - 1e-6]])
+    corners = torch.tensor([[LEFT - 1e-5, BOTTOM - 1e-5], [RIGHT + 1e-5, BOTTOM - 1e-5]])
 
     def leg(start: Tensor, end: Tensor) -> Tensor:
         start, end = torch.broadcast_tensors(start, end, a)[:2]
@@ -198,7 +200,7 @@ def grid(size: int) -> tuple[Tensor, Tensor]:
 
 
 def draw(agents: dict[str, Agent], path: Path) -> None:
-    figure = Figure(figsize=(15.5, 8), layout="constrained")
+    figure = Figure(figsize=(15.5, 8.2), layout="constrained")
     titles = "Paths to the goal", "Value Q(s, π(s, g), g)", "φ, projected by PCA", "f, at its angle to φ"
     for axes, (name, agent) in zip(figure.subplots(2, 4), agents.items(), strict=True):
         paths, value, field, angles = axes
@@ -211,7 +213,7 @@ def draw(agents: dict[str, Agent], path: Path) -> None:
         image = value.contourf(*(x.reshape(100, 100) for x in (*state.T, q)), levels=14)
         figure.colorbar(image, ax=value, shrink=0.8, pad=0.02, format="%.0f", ticks=range(-50, 1, 2))
 
-        for axis, size in (field, 15), (angles, 5):
+        for axis, size, pivot in (field, 15, "mid"), (angles, 5, "tail"):
             state, goal = (x[~in_wall(grid(size)[0])] for x in grid(size))
             phi, policy, random = examine(agent, state, goal)
             # The PCA is not centred, so that a short arrow is a short φ.
@@ -223,9 +225,9 @@ def draw(agents: dict[str, Agent], path: Path) -> None:
                     ("f, random action", "#e7599f", random),
                     ("f, policy", "#2166ac", policy),
                 )
-                arrows = [(label, color, 0.5 * arrow.sgn() * (1j * turn).exp()) for label, color, turn in turns]
+                arrows = [(label, color, 0.45 * arrow.sgn() * (1j * turn).exp()) for label, color, turn in turns]
             for label, color, z in arrows:
-                axis.quiver(*state.T, z.real, z.imag, color=color, label=label, scale=size, width=0.007)
+                axis.quiver(*state.T, z.real, z.imag, color=color, label=label, scale=size, width=0.007, pivot=pivot)
 
         paths.set_ylabel(name, fontsize=17)
         for axis, title in zip(axes, titles, strict=True):
@@ -257,7 +259,9 @@ def main(args: Args) -> Path:
         results = pd.DataFrame({name: measure(agent) for name, agent in agents.items()})
         draw(agents, folder / "umaze.png")
     results.loc["success rate"] = bilinear.success_rate.iloc[-1], low_rank.success_rate.iloc[-1]
-    print(f"{results.round(2)}\nQ is at most 0, so the best angle is 90°. The picture is {folder / 'umaze.png'}")
+    print(
+        f"{results.round(2).to_string()}\nQ is at most 0, so the best angle is 90°. The picture is {folder / 'umaze.png'}"
+    )
     return folder
 
 

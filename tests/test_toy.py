@@ -10,7 +10,7 @@ def test_no_walk_enters_or_crosses_the_wall():
     states, _ = toy.rollout(lambda state, _: torch.randn_like(state).sign(), start, start)
     assert not toy.in_wall(states).any() and states.min() == 0 and states.max() == 1
     before, after = states[:, :-1], states[:, 1:]
-    assert not ((before[..., 0] <= toy.LEFT) & (after[..., 0] >= toy.RIGHT)).any()
+    assert not toy.in_wall(torch.lerp(before, after, torch.linspace(0.01, 0.99, 30)[:, None, None, None])).any()
     assert toy.step(torch.tensor([[0.35, 0.8]]), torch.ones(1, 2)).tolist() == [pytest.approx([0.35, 0.9])]
 
 
@@ -22,7 +22,8 @@ def test_distance_along_the_maze():
 
 def test_the_wall_stands_before_a_third_of_the_goals():
     torch.manual_seed(0)
-    assert toy.blocked(*toy.evaluation_tasks()).tolist() == [True] * 100 + [False] * 200
+    line = torch.lerp(*toy.evaluation_tasks(), torch.linspace(0, 1, 5000)[:, None, None])
+    assert toy.in_wall(line).any(0).tolist() == [True] * 100 + [False] * 200
 
 
 def test_only_the_bilinear_phi_sees_the_state():
