@@ -7,13 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import matplotlib as mpl
 import pandas as pd
 import torch
 import tyro
 
 from bvn_lab.measurements import Effort, Subject, factors, gradients, values
-from bvn_lab.plot import colors, panels, save_figure
+from bvn_lab.plot import colors, panels, plain, save_figure
 from bvn_lab.progress import find_runs, label_arms, read_settings
 from bvn_lab.runs import Code, Run, open_run
 from ddpg_her_bvn import explain, fail
@@ -23,8 +22,8 @@ PANELS = [  # measure, series, title, x label, x scale, y scale
     ("cosine to reference", "actor", "Actor's gradient: cosine to reference", "samples", "log", "linear"),
     ("pairwise cosine", "critic", "Critic's gradient: pairwise cosine", "samples", "log", "linear"),
     ("cosine to reference", "critic", "Critic's gradient: cosine to reference", "samples", "log", "linear"),
-    ("value error", "TD", "TD error (RMS)", "goals", None, "log"),
-    ("value error", "true", "Error against true returns (RMS)", "goals", None, "log"),
+    ("value error", "TD", "TD error (RMS)", "goals", None, "linear"),
+    ("value error", "true", "Error against true returns (RMS)", "goals", None, "linear"),
     ("value bias", "learned - true", "Bias: learned - true value", "goals", None, "linear"),
     ("gradient variance", "baseline", "Likelihood-ratio gradient's variance", "baseline (noise added)", None, "log"),
     ("norm of phi", "median", "‖φ‖", "distance to the goal", "linear", "linear"),
@@ -60,7 +59,6 @@ def measure(run: Run, effort: Effort) -> pd.DataFrame:
     return table.assign(step=run.saved["step"], batch_size=subject.args.batch_size)
 
 
-@mpl.rc_context({"text.parse_math": False})
 def draw(table: pd.DataFrame, path: Path) -> None:
     """A line for each run and step, in its label's colour."""
     shown = [panel for panel in PANELS if (table.measure == panel[0]).any()]
@@ -74,10 +72,10 @@ def draw(table: pd.DataFrame, path: Path) -> None:
             axis.set(xscale="log", ylim=(-0.1, 1.02))
             for size in rows.batch_size.unique():
                 lines["the run's batch size"] = axis.axvline(size, color="gray", linestyle=":")
-        if name == "value bias":
+        if name.startswith("value"):
             axis.axhline(0, color="gray", linewidth=0.8)
         axis.set(title=title, xlabel=x_label, yscale=y_scale)
-    figure.legend(lines.values(), lines.keys(), loc="outside upper center", ncols=5)
+    figure.legend(lines.values(), map(plain, lines), loc="outside upper center", ncols=5)
     save_figure(figure, path)
 
 

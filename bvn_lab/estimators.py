@@ -35,14 +35,17 @@ def cosine_to(reference: Tensor, estimates: Tensor) -> float:
 
 
 def horizon(gamma: float) -> int:
-    """The steps that hold 99.9% of a discounted return's weight."""
-    return math.ceil(math.log(0.001) / math.log(gamma)) if gamma else 1
+    """The steps that hold 99% of a discounted return's weight."""
+    return math.ceil(math.log(0.01) / math.log(gamma)) if gamma else 1
 
 
 def discounted_return(rewards: np.ndarray, terminal: np.ndarray, gamma: float) -> float:
-    """Up to the first terminal step. NaN if there is none and the rewards run out before the horizon."""
+    """Up to the first terminal step. Without one, the reward at the horizon goes on for ever; short of it, NaN."""
     end = terminal.argmax() + 1 if terminal.any() else horizon(gamma)
-    return float(rewards[:end] @ gamma ** np.arange(end)) if end <= len(rewards) else math.nan
+    if end > len(rewards):
+        return math.nan
+    tail = 0 if terminal.any() else rewards[end - 1] * gamma**end / (1 - gamma)
+    return float(rewards[:end] @ gamma ** np.arange(end) + tail)
 
 
 def likelihood_ratio_variance(scores: Tensor, returns: Tensor, baseline: Tensor | float) -> float:

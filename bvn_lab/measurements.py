@@ -27,11 +27,11 @@ ENVS = 8
 class Effort:
     """More is slower and more exact."""
 
-    repeats: int = 10
+    repeats: int = 20
     """independent gradient estimates of each size"""
     max_samples: int = 4096
     """the largest of those sizes; the reference gradient has 32 times as many"""
-    probes: int = 48
+    probes: int = 40
     """states from which true returns are rolled out"""
 
 

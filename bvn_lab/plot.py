@@ -68,13 +68,17 @@ def colors(labels: Sequence[str]) -> dict[str, tuple[float, ...]]:
     return {label: palette[i % 20] for i, label in enumerate(dict.fromkeys(labels))}
 
 
+def plain(label: str) -> str:
+    """Users' text, which matplotlib must not read as mathematics."""
+    return label.replace("$", r"\$")
+
+
 def save_figure(figure: Figure, path: Path) -> None:
     with explain(f"cannot write {path}"):
         path.parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(path, dpi=110)
 
 
-@mpl.rc_context({"text.parse_math": False})  # labels are users' text
 def draw(arms: Arms, x: str, path: Path) -> None:
     tasks, color = list(dict.fromkeys(task for task, _ in arms)), colors([label for _, label in arms])
     figure, axes = panels(len(tasks), 4, (5.5, 4))
@@ -91,10 +95,13 @@ def draw(arms: Arms, x: str, path: Path) -> None:
             for curve in curves:
                 axis.plot(curve.table[x], curve.table.success_rate, color=color[label], alpha=0.45, linewidth=0.7)
         axis.set(
-            title=task, xlabel="environment steps" if x == "step" else x, ylabel="success rate", ylim=(-0.02, 1.02)
+            title=plain(task),
+            xlabel="environment steps" if x == "step" else x,
+            ylabel="success rate",
+            ylim=(-0.02, 1.02),
         )
         axis.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axis.legend(lines.values(), lines.keys(), fontsize=8)
+        axis.legend(lines.values(), map(plain, lines), fontsize=8)
     save_figure(figure, path)
 
 

@@ -34,7 +34,7 @@ def test_cosines_of_a_mean_with_gaussian_noise(samples):
 
 def test_discounted_return():
     rewards, never = -np.ones(400), np.zeros(400, bool)
-    assert estimators.discounted_return(rewards, never, 0.98) == pytest.approx(-50, rel=0.001)
+    assert estimators.discounted_return(rewards, never, 0.98) == pytest.approx(-50)
     assert estimators.discounted_return(rewards, np.arange(400) >= 2, 0.5) == -1.75
     assert math.isnan(estimators.discounted_return(rewards[:50], never[:50], 0.98))
 
