@@ -525,9 +525,10 @@ def resolve(args: Args, critic: Any = Critic, saved: dict[str, Any] | None = Non
     if args.precision == "auto":
         args.precision = "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") and not args.cuda else "fp32"
 
+    limits = dict.fromkeys(["gamma", "tau", "her_ratio", "random_action_prob"], 1) | {"batch_size": 2**20}
+    limits |= dict.fromkeys(["num_envs", "num_threads", "hidden_dim", "latent_dim"], 4096)
     for name, value in vars(args).items():
-        may_be_zero = re.search("seed|starts|gamma|ratio|prob|noise|l2", name)
-        limit = 1 if name in ("gamma", "tau", "her_ratio", "random_action_prob") else 2**32
+        may_be_zero, limit = re.search("seed|starts|gamma|ratio|prob|noise|l2", name), limits.get(name, 2**32)
         if type(value) in (int, float) and not (0 < value <= limit or (value == 0 and may_be_zero)):
             fail(f"--{name.replace('_', '-')} is {value}, but must be in {'[' if may_be_zero else '('}0, {limit}]")
     if args.gamma == 1:

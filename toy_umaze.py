@@ -259,9 +259,8 @@ def main(args: Args) -> Path:
         results = pd.DataFrame({name: measure(agent) for name, agent in agents.items()})
         draw(agents, folder / "umaze.png")
     results.loc["success rate"] = bilinear.success_rate.iloc[-1], low_rank.success_rate.iloc[-1]
-    print(
-        f"{results.round(2).to_string()}\nQ is at most 0, so the best angle is 90°. The picture is {folder / 'umaze.png'}"
-    )
+    print(results.round(2).to_string())
+    print(f"Q is at most 0, so the best angle is 90°. The picture is {folder / 'umaze.png'}")
     return folder
 
 

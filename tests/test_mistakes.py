@@ -30,6 +30,7 @@ import td3_her_bvn
         ({"tau": 0}, "--tau"),
         ({"learning_rate": float("nan")}, "--learning-rate"),
         ({"batch_size": 0}, "--batch-size"),
+        ({"hidden_dim": 10**6}, "(0, 4096]"),
         ({"seed": -1}, "--seed"),
         ({"buffer_size": 19}, "at least 20 steps"),
         ({"freeze_f": True}, "--init-from"),
