@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import imageio
 import pytest
@@ -95,7 +96,8 @@ def test_resume_extends_a_run(script, tmp_path):
 def test_resume_after_a_signal(tmp_path, how):
     script, folder, settings = sac_her_bvn, tmp_path / "stopped", {"total_timesteps": 800}
     words = command(script, **TINY | settings, run_dir=folder)
-    with subprocess.Popen(words, env=ENVIRON, stderr=subprocess.PIPE, text=True) as process:
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits ignoring it
+    with subprocess.Popen(words, env=ENVIRON, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as process:
         while not ((folder / "progress.csv").exists() and rows(folder)):
             assert process.poll() is None
             time.sleep(0.01)
