@@ -108,7 +108,7 @@ def unrewarded(*args):
 
 def test_unseen_goals_are_the_other_half_of_a_split(tmp_path):
     subject = subject_of(ddpg_her_bvn, tmp_path, "bvn_tasks:FetchReachLeft-v0", total_timesteps=1, eval_episodes=1)
-    assert subject.unseen_goals(20)[:, 1].max() < subject.buffer.data["goal"][:, 1].min()
+    assert subject.unseen_goals(20)[:, 1].max() < subject.buffer.data["goal"][: subject.size, 1].min()
 
 
 def test_the_command_leaves_the_run_as_it_was(script, tmp_path):
