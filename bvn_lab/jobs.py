@@ -101,7 +101,8 @@ class Launcher:
             # submitit hides the GPUs from local jobs.
             gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
             show = "unset CUDA_VISIBLE_DEVICES" if gpus is None else f"export CUDA_VISIBLE_DEVICES={shlex.quote(gpus)}"
-            executor.update_parameters(timeout_min=10**6, setup=[show])
+            quiet = f"exec 2>>{shlex.quote(str(logs / 'local.err'))}"  # its controller answers Ctrl-C with a traceback
+            executor.update_parameters(timeout_min=10**6, setup=[show, quiet])
             return executor
         with explain("cannot use Slurm"):
             executor = submitit.SlurmExecutor(logs, max_num_timeout=100)
