@@ -25,7 +25,7 @@ PANELS = [  # measure, series, title, x label, x scale, y scale
     ("value error", "TD", "TD error (RMS)", "goals", None, "linear"),
     ("value error", "true", "Error against true returns (RMS)", "goals", None, "linear"),
     ("value bias", "learned - true", "Bias: learned - true value", "goals", None, "linear"),
-    ("gradient variance", "baseline", "Likelihood-ratio gradient's variance", "baseline (noise added)", None, "log"),
+    ("gradient variance", "baseline", "Likelihood-ratio gradient's variance", "baseline (noise added)", None, "linear"),
     ("norm of phi", "median", "‖φ‖", "distance to the goal", "linear", "linear"),
     ("angle", "mean", "Angle between f and φ, in degrees", "action", None, "linear"),
     ("latent spectrum", "share", "Share of each latent dimension", "rank", "linear", "log"),
