@@ -402,7 +402,7 @@ def rollout(envs: SyncVectorEnv, policy: Callable, rng: np.random.Generator, epi
 
 
 def explore(envs: SyncVectorEnv, agent: Agent, step: int) -> Arrays:
-    """The round of training episodes that starts at `step`."""
+    """The round of episodes that starts at `step`. Random stream 1 is its own; updates have 2, and evaluation 3."""
     args, rng = agent.args, np.random.default_rng([agent.args.seed, step, 1])
     random_prob = args.random_action_prob if step >= args.learning_starts or args.init_from else 1
 
@@ -430,6 +430,8 @@ def evaluate(envs: SyncVectorEnv, agent: Agent, rng: np.random.Generator, episod
 
 
 class NoInfo(dict):
+    """The `info` that compute_reward gets: reading it stops the run."""
+
     def refuse(self, *_: Any) -> NoReturn:
         fail("compute_reward reads `info`, which a relabelled goal has none of. Pay that part of the reward in step()")
 
@@ -471,6 +473,7 @@ def fail(message: str) -> NoReturn:
 
 @contextlib.contextmanager
 def explain(problem: str) -> Iterator[None]:
+    """Turns an exception into one line that starts with `problem`."""
     try:
         yield
     except Exception as error:
