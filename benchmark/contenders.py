@@ -14,8 +14,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-NUM_ENVS = 4
-
 
 class Gate:
     """Call it between rounds."""
@@ -41,8 +39,8 @@ def ours(precision: str, case: dict[str, Any], gate: Callable[[], None]) -> None
         add(*arguments)
 
     script.HERBuffer.add = gated_add
-    settings = {name: case[name] for name in ("env_id", "batch_size", "updates_per_step")}
-    settings |= {"num_envs": NUM_ENVS, "learning_starts": NUM_ENVS * case["episode_steps"], "eval_every": 10**9}
+    settings = {name: case[name] for name in ("env_id", "num_envs", "batch_size", "updates_per_step")}
+    settings |= {"learning_starts": case["num_envs"] * case["episode_steps"], "eval_every": 10**9}
     with tempfile.TemporaryDirectory() as folder:
         script.main(script.Args(**settings, precision=precision, cuda=False, run_dir=folder))
 
@@ -54,13 +52,13 @@ def peer(library: str, case: dict[str, Any], gate: Callable[[], None]) -> None:
 
     import bvn_tasks  # noqa: F401  (it mends the robots for today's mujoco)
 
-    algorithm, steps = case["algorithm"].upper(), NUM_ENVS * case["episode_steps"]
+    algorithm, steps = case["algorithm"].upper(), case["num_envs"] * case["episode_steps"]
     options: dict[str, Any] = {"policy_kwargs": {"net_arch": [256] * 3}}
     if library == "sbx" and algorithm == "DDPG":  # SBX's DDPG refuses goals; this TD3 does the same work
         algorithm, options["policy_delay"], options["policy_kwargs"]["n_critics"] = "TD3", 1, 1
     model = getattr(importlib.import_module(library), algorithm)(
         "MultiInputPolicy",
-        make_vec_env(case["env_id"], NUM_ENVS, seed=1),
+        make_vec_env(case["env_id"], case["num_envs"], seed=1),
         replay_buffer_class=HerReplayBuffer,
         batch_size=case["batch_size"],
         learning_starts=steps,

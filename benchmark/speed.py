@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import json
+import math
 import os
 import subprocess
 import sys
@@ -21,7 +22,7 @@ import tyro
 from torch.utils.flop_counter import FlopCounterMode
 from tqdm import tqdm
 
-from benchmark.contenders import CONTENDERS, NUM_ENVS
+from benchmark.contenders import CONTENDERS
 from ddpg_her_bvn import fail
 
 TASKS = {
@@ -50,7 +51,7 @@ def race(case: dict[str, Any], pythons: dict[str, str], repeats: int) -> dict[st
         for _, name in product(range(WARM_UP_ROUNDS + repeats), processes):
             print(file=processes[name].stdin, flush=True)
             answers[name].append(answer(name))
-    steps = NUM_ENVS * case["episode_steps"]
+    steps = case["num_envs"] * case["episode_steps"]
     return {
         name: {"speed": steps / median(x["seconds"] for x in found[-repeats:]), "megabytes": found[-1]["megabytes"]}
         for name, found in answers.items()
@@ -109,7 +110,8 @@ def main(
     rows = []
     for batch_size, count, task, algorithm in tqdm(list(product(batch_sizes, dict.fromkeys(cores), tasks, algorithms))):
         row: dict[str, Any] = {"algorithm": algorithm, "task": task, "batch_size": batch_size, "cores": count}
-        floor, results = floor_speed(row | TASKS[task]), race(row | TASKS[task], pythons, repeats)
+        case = row | TASKS[task] | {"num_envs": min(4, math.ceil(2048 / batch_size))}  # so that no round takes long
+        floor, results = floor_speed(case), race(case, pythons, repeats)
         speeds = {name: result["speed"] for name, result in results.items()}
         row |= {name: round(speed) for name, speed in speeds.items()}
         for a, b in (pair for pair in product(["ours", "ours fp32"], ["SB3", "SBX"]) if pair[1] in speeds):

@@ -227,3 +227,11 @@ def test_gpu_update_agrees_with_the_cpu_and_never_waits_for_the_host():
         finally:
             torch.cuda.set_sync_debug_mode("default")
     torch.testing.assert_close(*losses, check_device=False, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("rows", [10, 256, 4096])
+def test_fp32_products_keep_all_their_bits(script, rows):
+    script.set_up_torch(script.Args(precision="fp32"))
+    x, layer = torch.randn(rows, 256), torch.nn.Linear(256, 256)
+    exact = x.double() @ layer.weight.double().T + layer.bias.double()
+    assert (layer(x) - exact).abs().max() < 2e-5  # bf16 is off by 5e-3, and tf32 by 6e-4
