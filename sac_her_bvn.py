@@ -27,9 +27,10 @@ import time
 import warnings
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
 from types import SimpleNamespace
@@ -187,12 +188,12 @@ class Actor(nn.Module):
 
     def forward(self, state: Tensor, goal: Tensor) -> Tensor:
         """The mean action."""
-        return self.sample(state, goal, torch.zeros_like)[0]
+        return self.sample(state, goal, state.new_zeros(()))[0]
 
-    def sample(self, state: Tensor, goal: Tensor, draw: Callable = torch.randn_like) -> tuple[Tensor, Tensor]:
-        """An action and its log-probability, with standard normal noise from `draw`."""
+    def sample(self, state: Tensor, goal: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """An action and its log-probability, from standard normal `noise`, which is drawn if not given."""
         mean, log_std = self.net(torch.cat([state, goal], -1)).float().chunk(2, -1)
-        log_std, noise = log_std.clamp(-20, 2), draw(mean)
+        log_std, noise = log_std.clamp(-20, 2), torch.randn_like(mean) if noise is None else noise
         u = mean + log_std.exp() * noise
         log_gaussian = -0.5 * noise.square() - log_std - 0.5 * np.log(2 * np.pi)
         log_slope = 2 * (np.log(2) - u - nn.functional.softplus(-2 * u))  # log(1 - tanh²u), finite at saturation
@@ -296,6 +297,10 @@ class Agent(nn.Module):
         self.state_normalizer.observe(steps["state"])
         self.goal_normalizer.observe(np.concatenate([steps["goal"], steps["reached"]]))
 
+    def inputs(self, state: Tensor, goal: Tensor) -> tuple[Tensor, Tensor]:
+        """A state and a goal, as the networks see them."""
+        return self.state_normalizer(state), self.goal_normalizer(goal)
+
     def normalize(self, batch: Batch) -> Batch:
         batch = Batch(*(x.to(self.state_normalizer.mean.device, non_blocking=True) for x in batch))
         # Other rewards are mapped to [-1, 0], which the schedule suits. An end takes all later steps' shift at once,
@@ -313,20 +318,21 @@ class Agent(nn.Module):
     @torch.no_grad()
     def act(self, state: np.ndarray, goal: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         """The policy's mean actions; with `rng`, sampled ones."""
-        inputs = self.state_normalizer(torch.as_tensor(state)), self.goal_normalizer(torch.as_tensor(goal))
+        inputs = self.inputs(torch.as_tensor(state), torch.as_tensor(goal))
         if not rng:
             return self.actor(*inputs).numpy()
         # torch's generator is left to the updates, which run at the same time.
-        action, _ = self.actor.sample(*inputs, lambda mean: torch.as_tensor(rng.standard_normal(mean.shape)))
+        noise = rng.standard_normal((len(state), self.actor.net[-1].out_features // 2))
+        action, _ = self.actor.sample(*inputs, torch.as_tensor(noise))
         return (action.numpy() + rng.normal(0, self.args.exploration_noise, action.shape)).clip(-1, 1)
 
     def alpha(self) -> Tensor | float:
         return self.log_alpha.detach().exp() if self.args.autotune else self.args.alpha
 
-    def critic_loss(self, batch: Batch) -> Tensor:
+    def critic_loss(self, batch: Batch, noise: Tensor | None = None) -> Tensor:
         """Both critics learn one target. It counts entropy as reward, so the rewards' range does not bound it."""
         with torch.no_grad():
-            next_action, log_prob = self.actor.sample(batch.next_state, batch.goal)
+            next_action, log_prob = self.actor.sample(batch.next_state, batch.goal, noise)
             next_q = self.target_critic(batch.next_state, next_action, batch.goal).amin(0).float()
             target = batch.reward + self.args.gamma * ~batch.terminal * (next_q - self.alpha() * log_prob)
         return (self.critic(batch.state, batch.action, batch.goal) - target).square().mean()
@@ -339,19 +345,24 @@ class Agent(nn.Module):
         alpha_loss = self.log_alpha.exp() * (action.shape[-1] - log_prob.detach().mean())
         return loss + (alpha_loss - alpha_loss.detach())  # its gradient, without its value
 
-    def update(self, batch: Batch, optimizer: Adam, count: int) -> dict[str, Tensor]:
+    def update(self, batch: Batch, optimizer: Adam, count: int, each: Callable = map) -> dict[str, Tensor]:
         """The `count`-th gradient step, on a normalised batch."""
         optimizer.zero_grad()
-        with torch.autocast(batch.state.device.type, torch.bfloat16, enabled=self.args.precision == "bf16"):
-            critic_loss, actor_loss = self.critic_loss(batch), self.actor_loss(batch)
-        critic_loss.backward()
-        learners = [p for p in (*self.actor.parameters(), self.log_alpha) if p.requires_grad]
-        actor_loss.backward(inputs=learners)  # which also skips φ's backward pass
+        # `each` may run the two side by side, so a seed repeats only while at most one of them draws random numbers.
+        losses = [partial(self.critic_loss, noise=torch.randn_like(batch.action)), self.actor_loss]
+        weights = [self.critic.parameters(), [*self.actor.parameters(), self.log_alpha]]
+        critic_loss, actor_loss = each(partial(self.backward, batch), losses, weights)
         optimizer.step()
         if count % self.args.target_every == 0:
             move_toward(self.target_critic, self.critic, self.args.tau)
-        losses = {"qf1_loss": critic_loss.detach(), "actor_loss": actor_loss.detach()}
-        return losses | {"alpha": torch.as_tensor(self.alpha())}
+        return {"qf1_loss": critic_loss, "actor_loss": actor_loss, "alpha": torch.as_tensor(self.alpha())}
+
+    def backward(self, batch: Batch, loss_fn: Callable, weights: Iterable[Tensor]) -> Tensor:
+        """Takes a loss's gradient for these weights alone, so the actor's skips φ's backward pass."""
+        with torch.autocast(batch.state.device.type, torch.bfloat16, enabled=self.args.precision == "bf16"):
+            loss = loss_fn(batch)
+        loss.backward(inputs=[weight for weight in weights if weight.requires_grad])
+        return loss.detach().clone()  # CUDA graphs reuse their outputs
 
 
 @torch.no_grad()
@@ -667,8 +678,10 @@ def main(args: Args, critic: Any = Critic) -> Path:
         settings = "".join(f"|{name}|{value}|\n" for name, value in vars(args).items())
         writer.add_text("hyperparameters", f"|param|value|\n|-|-|\n{settings}")
         bar = stack.enter_context(tqdm(total=args.total_timesteps, initial=step, unit="step", mininterval=1))
-        simulator = stack.enter_context(ThreadPoolExecutor(1))
-        simulator.submit(torch.set_num_threads, args.num_threads)  # a new thread would use every core
+        # Physics and torch both release the GIL. Left alone, each new thread's torch would use every core.
+        threads = stack.enter_context(ThreadPoolExecutor(3, "", torch.set_num_threads, (args.num_threads,)))
+        # A second core takes one of the two gradients. Another critic may draw random numbers, say for dropout.
+        side_by_side = os.process_cpu_count() > 1 and critic is Critic and not (args.cuda or args.compile)
 
         while step < args.total_timesteps:
             buffer.add(steps)
@@ -676,14 +689,17 @@ def main(args: Args, critic: Any = Critic) -> Path:
             previous_step, step = step, buffer.added
             scalars = describe(steps, buffer.reward_fn)
 
-            # The next round is played while this one is learned from: physics and torch both release the GIL.
+            # The next round is played while this one is learned from.
             player.load_state_dict(agent.state_dict())
-            next_steps = simulator.submit(explore, envs, player, step)
+            next_steps = threads.submit(explore, envs, player, step)
             rng, losses = np.random.default_rng([args.seed, step, 2]), dict[str, Tensor]()
             torch.manual_seed(rng.integers(2**32))
             while updates + 1 <= (step - args.learning_starts) * args.updates_per_step:
                 updates += 1
-                losses |= agent.update(agent.normalize(buffer.sample(args.batch_size, rng)), optimizer, updates)
+                if args.compile:  # or the actor's CUDA graph would overwrite the critic's gradient
+                    torch.compiler.cudagraph_mark_step_begin()
+                batch = agent.normalize(buffer.sample(args.batch_size, rng))
+                losses |= agent.update(batch, optimizer, updates, threads.map if side_by_side else map)
             if not all(x.isfinite().all() for x in [*losses.values(), *agent.parameters()]):
                 fail(f"the loss is not finite at step {step}; the last checkpoint is kept. Lower --learning-rate")
             steps = next_steps.result()

@@ -27,9 +27,10 @@ import time
 import warnings
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
 from types import SimpleNamespace
@@ -288,6 +289,10 @@ class Agent(nn.Module):
         self.state_normalizer.observe(steps["state"])
         self.goal_normalizer.observe(np.concatenate([steps["goal"], steps["reached"]]))
 
+    def inputs(self, state: Tensor, goal: Tensor) -> tuple[Tensor, Tensor]:
+        """A state and a goal, as the networks see them."""
+        return self.state_normalizer(state), self.goal_normalizer(goal)
+
     def normalize(self, batch: Batch) -> Batch:
         batch = Batch(*(x.to(self.state_normalizer.mean.device, non_blocking=True) for x in batch))
         # Other rewards are mapped to [-1, 0], which the schedule suits. An end takes all later steps' shift at once,
@@ -305,8 +310,7 @@ class Agent(nn.Module):
     @torch.no_grad()
     def act(self, state: np.ndarray, goal: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         """The policy's actions; with `rng`, noisy ones."""
-        inputs = self.state_normalizer(torch.as_tensor(state)), self.goal_normalizer(torch.as_tensor(goal))
-        action = self.actor(*inputs).numpy()
+        action = self.actor(*self.inputs(torch.as_tensor(state), torch.as_tensor(goal))).numpy()
         return (action + rng.normal(0, self.args.exploration_noise, action.shape)).clip(-1, 1) if rng else action
 
     def critic_loss(self, batch: Batch) -> Tensor:
@@ -326,22 +330,25 @@ class Agent(nn.Module):
         q = self.critic[0](batch.state, action, batch.goal).float()
         return -q.mean() + self.args.action_l2 * action.square().mean()
 
-    def update(self, batch: Batch, optimizer: Adam, count: int) -> dict[str, Tensor]:
+    def update(self, batch: Batch, optimizer: Adam, count: int, each: Callable = map) -> dict[str, Tensor]:
         """The `count`-th gradient step, on a normalised batch."""
         optimizer.zero_grad()
         actors_turn = count % self.args.policy_frequency == 0
-        with torch.autocast(batch.state.device.type, torch.bfloat16, enabled=self.args.precision == "bf16"):
-            losses = {"qf1_loss": self.critic_loss(batch)}
-            if actors_turn:
-                losses["actor_loss"] = self.actor_loss(batch)
-        losses["qf1_loss"].backward()
-        if actors_turn:
-            losses["actor_loss"].backward(inputs=list(self.actor.parameters()))  # which also skips φ's backward pass
+        # `each` may run the two side by side, so a seed repeats only while at most one of them draws random numbers.
+        losses = [self.critic_loss, self.actor_loss] if actors_turn else [self.critic_loss]
+        values = list(each(partial(self.backward, batch), losses, [self.critic.parameters(), self.actor.parameters()]))
         optimizer.step()
         if actors_turn and count % self.args.target_every < self.args.policy_frequency:  # the first turn once due
             move_toward(self.target_actor, self.actor, self.args.tau)
             move_toward(self.target_critic, self.critic, self.args.tau)
-        return {name: loss.detach().clone() for name, loss in losses.items()}  # CUDA graphs reuse their outputs
+        return dict(zip(["qf1_loss", "actor_loss"], values, strict=False))
+
+    def backward(self, batch: Batch, loss_fn: Callable, weights: Iterable[Tensor]) -> Tensor:
+        """Takes a loss's gradient for these weights alone, so the actor's skips φ's backward pass."""
+        with torch.autocast(batch.state.device.type, torch.bfloat16, enabled=self.args.precision == "bf16"):
+            loss = loss_fn(batch)
+        loss.backward(inputs=[weight for weight in weights if weight.requires_grad])
+        return loss.detach().clone()  # CUDA graphs reuse their outputs
 
 
 @torch.no_grad()
@@ -657,8 +664,10 @@ def main(args: Args, critic: Any = Critic) -> Path:
         settings = "".join(f"|{name}|{value}|\n" for name, value in vars(args).items())
         writer.add_text("hyperparameters", f"|param|value|\n|-|-|\n{settings}")
         bar = stack.enter_context(tqdm(total=args.total_timesteps, initial=step, unit="step", mininterval=1))
-        simulator = stack.enter_context(ThreadPoolExecutor(1))
-        simulator.submit(torch.set_num_threads, args.num_threads)  # a new thread would use every core
+        # Physics and torch both release the GIL. Left alone, each new thread's torch would use every core.
+        threads = stack.enter_context(ThreadPoolExecutor(3, "", torch.set_num_threads, (args.num_threads,)))
+        # A second core takes one of the two gradients. Another critic may draw random numbers, say for dropout.
+        side_by_side = os.process_cpu_count() > 1 and critic is Critic and not (args.cuda or args.compile)
 
         while step < args.total_timesteps:
             buffer.add(steps)
@@ -666,14 +675,17 @@ def main(args: Args, critic: Any = Critic) -> Path:
             previous_step, step = step, buffer.added
             scalars = describe(steps, buffer.reward_fn)
 
-            # The next round is played while this one is learned from: physics and torch both release the GIL.
+            # The next round is played while this one is learned from.
             player.load_state_dict(agent.state_dict())
-            next_steps = simulator.submit(explore, envs, player, step)
+            next_steps = threads.submit(explore, envs, player, step)
             rng, losses = np.random.default_rng([args.seed, step, 2]), dict[str, Tensor]()
             torch.manual_seed(rng.integers(2**32))
             while updates + 1 <= (step - args.learning_starts) * args.updates_per_step:
                 updates += 1
-                losses |= agent.update(agent.normalize(buffer.sample(args.batch_size, rng)), optimizer, updates)
+                if args.compile:  # or the actor's CUDA graph would overwrite the critic's gradient
+                    torch.compiler.cudagraph_mark_step_begin()
+                batch = agent.normalize(buffer.sample(args.batch_size, rng))
+                losses |= agent.update(batch, optimizer, updates, threads.map if side_by_side else map)
             if not all(x.isfinite().all() for x in [*losses.values(), *agent.parameters()]):
                 fail(f"the loss is not finite at step {step}; the last checkpoint is kept. Lower --learning-rate")
             steps = next_steps.result()

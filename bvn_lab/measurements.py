@@ -52,7 +52,7 @@ class Subject:
         return self.agent.normalize(self.buffer.sample(size, self.rng))
 
     def inputs(self, state: np.ndarray, goal: np.ndarray) -> tuple[Tensor, Tensor]:
-        return self.agent.state_normalizer(torch.as_tensor(state)), self.agent.goal_normalizer(torch.as_tensor(goal))
+        return self.agent.inputs(torch.as_tensor(state), torch.as_tensor(goal))
 
     @torch.no_grad()
     def q(self, state: np.ndarray, action: np.ndarray, goal: np.ndarray) -> np.ndarray:

@@ -178,7 +178,7 @@ def gaussian_actor(mean, log_std):
 @given(mean=st.floats(-40, 40), log_std=st.floats(-5, 2))
 def test_sac_log_probability_is_torchs_even_at_saturation(mean, log_std):
     noise = torch.linspace(-3, 3, 20).reshape(10, 2)
-    action, log_prob = gaussian_actor(mean, log_std).sample(torch.ones(10, 5), torch.ones(10, 3), lambda _: noise)
+    action, log_prob = gaussian_actor(mean, log_std).sample(torch.ones(10, 5), torch.ones(10, 3), noise)
     normal = distributions.Normal(torch.tensor([mean, -mean]).double(), np.exp(log_std))
     tanh = distributions.TanhTransform(cache_size=1)
     expected = tanh(normal.mean + normal.stddev * noise)

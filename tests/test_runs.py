@@ -65,6 +65,28 @@ def test_the_seed_decides_the_run_and_evaluation_does_not(script, tmp_path):
         assert_same_weights(first, train(script, tmp_path / "other", seed=2, **env))
 
 
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_the_run_is_the_same_on_any_number_of_cores(script, tmp_path, monkeypatch, precision):
+    for cores in 1, 2:
+        monkeypatch.setattr(script.os, "process_cpu_count", lambda cores=cores: cores)
+        train(script, tmp_path / str(cores), precision=precision, updates_per_step=1)
+    assert_same_weights(tmp_path / "1", tmp_path / "2")
+
+
+def test_a_critic_with_dropout_repeats_too(tmp_path):
+    class Dropout(ddpg_her_bvn.Critic):
+        def forward(self, state, action, goal):
+            return super().forward(torch.nn.functional.dropout(state), action, goal)
+
+    assert_same_weights(*(train(ddpg_her_bvn, tmp_path / name, Dropout, updates_per_step=1) for name in "ab"))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("compile", [False, True])
+def test_learns_on_a_gpu(script, tmp_path, compile):
+    assert float(rows(train(script, tmp_path, **LEARN, cuda=True, compile=compile))[-1]["success_rate"]) >= 0.5
+
+
 @pytest.mark.parametrize("settings", [{}, {"buffer_size": 33, "env_id": "point_envs:DenseEndsBothWays-v0"}])
 def test_resume_is_exact_wherever_the_run_died(script, tmp_path, monkeypatch, settings):
     whole, replace = train(script, tmp_path / "whole", **settings), script.Path.replace
