@@ -7,12 +7,18 @@ import contextlib
 import importlib
 import json
 import os
-import resource
+import re
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+
+
+def peak_megabytes() -> float:
+    """This process's own: getrusage's peak starts at its parent's."""
+    return int(re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) / 1024
 
 
 class Gate:
@@ -22,8 +28,8 @@ class Gate:
         self.start, self.out = time.perf_counter(), sys.stdout
 
     def __call__(self) -> None:
-        seconds, megabytes = time.perf_counter() - self.start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        print(json.dumps({"seconds": seconds, "megabytes": megabytes}), file=self.out, flush=True)
+        answer = {"seconds": time.perf_counter() - self.start, "megabytes": peak_megabytes()}
+        print(json.dumps(answer), file=self.out, flush=True)
         if not sys.stdin.readline():
             sys.exit()
         self.start = time.perf_counter()
