@@ -272,6 +272,9 @@ class Agent(nn.Module):
         self.target_actor = copy.deepcopy(self.actor).requires_grad_(False)
         self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
 
+    def make_optimizer(self) -> Adam:
+        return Adam([p for p in self.parameters() if p.requires_grad], self.args.learning_rate, fused=True)
+
     def observe(self, steps: Arrays) -> None:
         self.state_normalizer.observe(steps["state"])
         self.goal_normalizer.observe(np.concatenate([steps["goal"], steps["reached"]]))
@@ -509,7 +512,7 @@ def resolve(args: Args, critic: Any = Critic, saved: dict[str, Any] | None = Non
     if args.precision == "auto":
         args.precision = "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") and not args.cuda else "fp32"
 
-    limits = dict.fromkeys(["gamma", "tau", "her_ratio", "random_action_prob"], 1) | {"batch_size": 2**20}
+    limits = {name: 1 for name in vars(args) if re.search("gamma|tau|_ratio|prob", name)} | {"batch_size": 2**20}
     limits |= dict.fromkeys(["num_envs", "num_threads", "hidden_dim", "latent_dim"], 4096)
     for name, value in vars(args).items():
         may_be_zero, limit = re.search("seed|starts|gamma|ratio|prob|noise|l2", name), limits.get(name, 2**32)
@@ -621,8 +624,7 @@ def main(args: Args, critic: Any = Critic) -> Path:
     model = checkpoint or (load(Path(args.init_from, "model.pt")) if args.init_from else None)
     agent = make_agent(args, envs.envs[0], critic, model)
     player = copy.deepcopy(agent)  # acts on the CPU, with weights that hold still while the agent learns
-    agent.to("cuda" if args.cuda else "cpu")
-    optimizer = Adam([p for p in agent.parameters() if p.requires_grad], args.learning_rate, fused=True)
+    optimizer = agent.to("cuda" if args.cuda else "cpu").make_optimizer()
     for name in ("critic_loss", "actor_loss") if args.compile else ():
         setattr(agent, name, torch.compile(getattr(agent, name), mode="reduce-overhead"))
     # After Adam, which imports triton: that import crashes once Mesa's renderer is loaded.

@@ -16,7 +16,7 @@ import numpy as np
 from bvn_lab.critics import CRITICS
 from ddpg_her_bvn import critic_name, explain, fail, load
 
-SCRIPTS = "ddpg_her_bvn", "ddpg_her_mlp", "td3_her_bvn", "sac_her_bvn"
+SCRIPTS = "ddpg_her_bvn", "ddpg_her_mlp", "td3_her_bvn", "sac_her_bvn", "ddpg_her_bvn_plus"
 
 
 def find_script(name: str) -> ModuleType:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 ROOT = Path(__file__).parents[1]
-SCRIPTS = ["ddpg_her_bvn", "ddpg_her_mlp", "td3_her_bvn", "sac_her_bvn"]
+SCRIPTS = ["ddpg_her_bvn", "ddpg_her_mlp", "td3_her_bvn", "sac_her_bvn", "ddpg_her_bvn_plus"]
 ENVIRON = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
 TINY = {
     "env_id": "point_envs:Point-v0",
@@ -63,7 +63,21 @@ def random_batch(script, size=64):
     state, next_state, goal = torch.randn(size, 5), torch.randn(size, 5), torch.randn(size, 3)
     reward, terminal = -(torch.rand(size) < 0.5).float(), torch.rand(size) < 0.3
     ranges = torch.tensor([[-1.0, 0]] * 2)
-    return script.Batch(state, torch.rand(size, 2) * 2 - 1, goal, reward, next_state, terminal, *ranges)
+    batch = script.Batch(state, torch.rand(size, 2) * 2 - 1, goal, reward, next_state, terminal, *ranges)
+    return batch._replace(next_goal=goal) if "next_goal" in batch._fields else batch
+
+
+def numbered_episode(number, length):
+    """State, achieved goal and desired goal are all (episode, time); the desired goal's time is -1."""
+    now = np.array([(number, t) for t in range(length)], float)
+    goal = now * (1, 0) - (0, 1)
+    steps = {"state": now, "action": now, "next_state": now + (0, 1), "reached": now + (0, 1)}
+    steps |= {"goal": goal, "next_goal": goal, "reward": np.full(length, -1.0), "terminated": np.zeros(length, bool)}
+    return steps | {"steps_left": np.arange(length)[::-1]}
+
+
+def exact_match(achieved, desired):
+    return (achieved == desired).all(-1) - 1.0
 
 
 def random_steps(script, args, episodes, seed=0):

@@ -74,7 +74,8 @@ def test_normalizer_agrees_with_numpy_at_any_scale(script, sizes, scale):
     for chunk in chunks:
         normalizer.observe(chunk)
     x = np.concatenate(chunks)
-    np.testing.assert_allclose(normalizer(torch.tensor(x)), (x - x.mean(0)) / x.std(0), atol=1e-3)
+    floor = 0.01 * np.median(x.var(0)) * script.__name__.endswith("plus")
+    np.testing.assert_allclose(normalizer(torch.tensor(x)), (x - x.mean(0)) / np.sqrt(x.var(0) + floor), atol=1e-3)
     assert normalizer(torch.tensor(x * 1e3)).unique().tolist() == [5]
 
 

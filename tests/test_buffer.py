@@ -2,27 +2,18 @@
 
 import numpy as np
 import pytest
-from helpers import random_steps
+from helpers import exact_match, numbered_episode, random_steps
 from hypothesis import given
 from hypothesis import strategies as st
 
 
-def numbered_episode(number, length):
-    """State, achieved goal and desired goal are all (episode, time); the desired goal's time is -1."""
-    now = np.array([(number, t) for t in range(length)], float)
-    goal = now * (1, 0) - (0, 1)
-    steps = {"state": now, "action": now, "next_state": now + (0, 1), "reached": now + (0, 1)}
-    steps |= {"goal": goal, "next_goal": goal, "reward": np.full(length, -1.0), "terminated": np.zeros(length, bool)}
-    return steps | {"steps_left": np.arange(length)[::-1]}
-
-
-def exact_match(achieved, desired):
-    return (achieved == desired).all(-1) - 1.0
+def without_jitter(script, **settings):
+    return script.Args(**settings | ({"jitter_prob": 0} if hasattr(script.Args, "jitter_prob") else {}))
 
 
 @given(lengths=st.lists(st.integers(1, 6), min_size=1, max_size=10), capacity=st.integers(6, 20))
 def test_samples_are_exactly_the_pairs_that_her_allows(script, lengths, capacity):
-    buffer = script.HERBuffer(script.Args(buffer_size=capacity), exact_match)
+    buffer = script.HERBuffer(without_jitter(script, buffer_size=capacity), exact_match)
     for number, length in enumerate(lengths):
         buffer.add(numbered_episode(number, length))
     kept = [(number, t) for number, length in enumerate(lengths) for t in range(length)][-capacity:]
@@ -39,7 +30,7 @@ def test_samples_are_exactly_the_pairs_that_her_allows(script, lengths, capacity
 
 @pytest.mark.parametrize("ratio", [0, 0.8, 1])
 def test_share_of_relabelled_goals_and_uniform_future(script, ratio):
-    buffer = script.HERBuffer(script.Args(buffer_size=10, her_ratio=ratio), exact_match)
+    buffer = script.HERBuffer(without_jitter(script, buffer_size=10, her_ratio=ratio), exact_match)
     buffer.add(numbered_episode(0, 4))
     batch = buffer.sample(40_000, np.random.default_rng(0))
     times = batch.goal[batch.state[:, 1] == 0, 1].numpy()
@@ -70,7 +61,7 @@ def test_dense_reward_with_two_kinds_of_end(script):
 
 
 def check_against_environment(script, name, exact_ends):
-    args = script.Args(env_id=f"point_envs:{name}-v0", buffer_size=5000)
+    args = script.resolve(script.Args(env_id=f"point_envs:{name}-v0", buffer_size=5000, gamma=0.98))
     env, steps = random_steps(script, args, 200)
     buffer = script.HERBuffer(args, script.probe_reward(env, steps))
     buffer.add(steps)
@@ -98,7 +89,8 @@ def test_normalised_returns_span_what_the_robots_do(script, name):
     buffer = script.HERBuffer(args, script.probe_reward(env, steps))
     buffer.add(steps)
     batch = script.make_agent(args, env, script.Critic, None).normalize(buffer.sample(20_000, np.random.default_rng(0)))
-    assert batch.reward_range.tolist() == pytest.approx([-1, 0], abs=1e-5)
+    expected = [0, 1] if script.__name__.endswith("plus") else [-1, 0]
+    assert batch.reward_range.tolist() == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize("env_id", ["FetchPush-v4", "HandManipulateEgg-v1", "HandManipulatePenRotate-v1"])

@@ -119,7 +119,7 @@ def test_the_command_leaves_the_run_as_it_was(script, tmp_path):
     assert {path.name for path in set(folder.iterdir()) - set(before)} == {"diagnose.csv", "diagnose.png"}
     table = pd.read_csv(folder / "diagnose.csv")
     assert np.isfinite(table.value).all()
-    assert ("angle" in set(table.measure)) == script.__name__.endswith("bvn")
+    assert ("angle" in set(table.measure)) == ("bvn" in script.__name__)
 
 
 def test_a_replayed_stage_is_the_run_stopped_there(tmp_path):

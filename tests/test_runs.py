@@ -16,6 +16,7 @@ from helpers import ENVIRON, TINY, assert_same_weights, command, flags, rows, tr
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import ddpg_her_bvn
+import ddpg_her_bvn_plus
 import sac_her_bvn
 
 LEARN = {"total_timesteps": 3000, "num_envs": 10, "learning_starts": 1000, "updates_per_step": 0.5, "batch_size": 64}
@@ -27,8 +28,9 @@ def test_learns_to_reach_a_point(script, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["Tiny", "PlusEndsOnSuccess"])
-def test_learns_peoples_own_environments(tmp_path, name):
-    train(ddpg_her_bvn, tmp_path, env_id=f"point_envs:{name}-v0", **LEARN)
+@pytest.mark.parametrize("script", [ddpg_her_bvn, ddpg_her_bvn_plus])
+def test_learns_peoples_own_environments(script, tmp_path, name):
+    train(script, tmp_path, env_id=f"point_envs:{name}-v0", **LEARN)
     assert float(rows(tmp_path)[-1]["success_rate"]) >= 0.7
 
 
@@ -48,8 +50,8 @@ def test_run_folder(script, tmp_path):
 
 
 def test_hand_gets_its_own_defaults(script):
-    for env_id, ratio in ("HandReach-v3", 0.25), ("HandManipulateEgg-v1", 0.25), ("mine:Handover-v0", 0.5):
-        assert script.resolve(script.Args(env_id=env_id)).updates_per_step == ratio
+    for env_id, prob in ("HandReach-v3", 0.3), ("HandManipulateEgg-v1", 0.3), ("mine:Handover-v0", 0.2):
+        assert script.resolve(script.Args(env_id=env_id)).random_action_prob == prob
 
 
 @pytest.mark.parametrize("num_envs", [1, 3, 12])

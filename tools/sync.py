@@ -27,6 +27,12 @@ OWN = {
         r"Actor\..*",
         r"Agent\.(__init__|act|alpha|critic_loss|actor_loss|update)",
     ],
+    "ddpg_her_bvn_plus.py": [
+        "__doc__",
+        r"Args\.(total_timesteps|jitter_prob|batch_size|learning_(starts|rate)|updates_per_step|gamma|tau|eval_every)",
+        r"DEFAULTS|mlp|gap|Normalizer\.forward|Batch\.next_goal|HERBuffer\.sample",
+        r"Agent\.(make_optimizer|observe|inputs|normalize|act|critic_loss|actor_loss|update)",
+    ],
     "toy_umaze.py": [r"(?!mlp$|move_toward$).*"],
 }
 

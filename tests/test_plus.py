@@ -1,0 +1,95 @@
+"""What ddpg_her_bvn_plus.py changes, against hand-worked numbers and SciPy's rotations."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import exact_match, new_agent, numbered_episode, random_batch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
+from test_agent import Constant, Linear, one_step
+
+import ddpg_her_bvn_plus as plus
+
+
+@pytest.mark.parametrize("goal_dim", [1, 3, 4, 7, 15])
+def test_the_gap_between_points_is_their_difference(goal_dim):
+    torch.manual_seed(0)
+    state, goal = torch.randn(9, 2 + goal_dim), torch.randn(9, goal_dim)
+    torch.testing.assert_close(plus.gap(state, goal), goal - state[:, 2:])
+
+
+@pytest.mark.parametrize("position_dim", [0, 3])
+@pytest.mark.parametrize("shape", [(), (3,), (20,)])
+def test_the_gap_between_poses_ends_in_the_rotation_that_is_left(position_dim, shape):
+    now, wanted = (Rotation.random(rng=seed, shape=shape) for seed in (1, 2))
+
+    def pose(position, rotation):
+        parts = np.full((*shape, position_dim), position), rotation.as_quat(scalar_first=True)
+        return torch.tensor(np.concatenate(parts, -1))
+
+    torch.testing.assert_close(plus.gap(pose(2, now), pose(5, wanted)), pose(3, wanted * now.inv()))
+
+
+def test_the_next_state_sees_the_goal_from_where_it_is():
+    agent, batch = new_agent(plus), random_batch(plus)
+    agent.goal_normalizer.observe(np.array([[-10.0] * 3, [10.0] * 3]))  # mean 0 and variance 100, with a floor of 1
+    seen = agent.normalize(batch)
+    torch.testing.assert_close(seen.goal, 2 * (batch.goal - batch.state[:, 2:]) / 101**0.5)
+    torch.testing.assert_close(seen.next_goal, 2 * (batch.goal - batch.next_state[:, 2:]) / 101**0.5)
+
+
+def test_a_goal_that_was_already_met_is_replayed_a_tenth_as_often():
+    buffer = plus.HERBuffer(plus.Args(buffer_size=10, her_ratio=1, jitter_prob=0), exact_match)
+    still = numbered_episode(1, 5)
+    buffer.add(numbered_episode(0, 5))
+    buffer.add(still | {name: np.ones((5, 2)) for name in ("state", "next_state", "reached")})
+    assert buffer.sample(20_000, np.random.default_rng(0)).state[:, 0].mean() == pytest.approx(1 / 11, abs=0.01)
+
+
+def test_jitter_is_half_as_wide_as_the_desired_goals():
+    buffer = plus.HERBuffer(plus.Args(buffer_size=10, her_ratio=1, jitter_prob=0.3), exact_match)
+    for number in 0, 8:  # the desired goals' std is (4, 0)
+        buffer.add(numbered_episode(number, 1))
+    batch = buffer.sample(40_000, np.random.default_rng(0))
+    noise = (batch.goal - batch.next_state).numpy()
+    assert np.mean(noise.any(1)) == pytest.approx(0.3, abs=0.01)
+    assert noise[noise.any(1)].std(0) == pytest.approx([2, 0], abs=0.05)
+    assert (batch.reward.numpy() == -1.0 * noise.any(1)).all()
+
+
+@given(rewards=st.lists(st.floats(-3, 3), min_size=1, max_size=9), low=st.floats(-5, -0.5), high=st.floats(0, 2))
+def test_the_worst_return_is_zero_and_every_episodes_changes_alike(rewards, low, high):
+    size, discounts = len(rewards), 0.9 ** np.arange(len(rewards))
+    episode = random_batch(plus, size)._replace(
+        reward=torch.tensor(rewards), terminal=torch.arange(size) == size - 1, goal_range=torch.tensor([low, high])
+    )
+    normalised = new_agent(plus, gamma=0.9).normalize(episode).reward.numpy() @ discounts
+    assert normalised == pytest.approx((rewards @ discounts - 10 * low) / (high - low), abs=1e-4)
+
+
+def test_the_target_is_at_a_noisy_action_and_the_next_goal():
+    agent, step = new_agent(plus), one_step(plus, reward=1.0, reward_range=(0.0, 1.0), size=100_000)
+    agent.critic, agent.target_actor = Linear(1 + 0.95 * 10), Constant(0.0, 0.0)
+    agent.target_critic.forward = lambda state, action, goal: goal[:, 0] + action.sum(-1)
+    loss = agent.critic_loss(step._replace(next_goal=torch.full_like(step.goal, 10)))
+    assert loss.item() == pytest.approx(0.95**2 * 2 * 0.2**2, rel=0.03)
+
+
+@pytest.mark.parametrize(("q", "slope"), [(0, 20 / 3), (4, 20 / 5), (-4, 20 / 5), (20, 20 / 409**0.5)])
+def test_the_actor_is_pulled_harder_where_q_is_low(q, slope):
+    agent = new_agent(plus)
+    agent.critic, agent.actor = Linear(q), Constant(0.0, 0.0)
+    agent.actor.action.requires_grad_()
+    agent.actor_loss(one_step(plus)).backward()
+    assert agent.actor.action.grad.tolist() == pytest.approx([-slope] * 2)
+
+
+def test_the_slow_average_of_the_actor_acts():
+    agent = new_agent(plus, tau=0.8, target_every=1)
+    first = next(agent.actor.parameters()).clone()
+    agent.update(random_batch(plus), agent.make_optimizer(), 1)
+    expected = 0.9 * first + 0.1 * next(agent.actor.parameters())
+    torch.testing.assert_close(next(agent.target_actor.parameters()), expected)
+    agent.target_actor = Constant(0.5, 0.25)
+    assert agent.act(np.zeros((1, 5)), np.zeros((1, 3))).tolist() == [[0.5, 0.25]]
