@@ -1,0 +1,53 @@
+"""Forks of ddpg_her_bvn_plus.py that each lack one of its changes: `python -m benchmark.ablations --help`."""
+
+import inspect
+from pathlib import Path
+
+import tyro
+
+import ddpg_her_bvn
+import ddpg_her_bvn_plus
+import ddpg_her_mlp
+from tools import sync
+
+# For each fork: the script that it takes parts from, those parts, and the edits that it makes.
+FORKS = {
+    "plus_without_relative_goal": (ddpg_her_bvn, ["Agent.observe", "Agent.inputs", "Normalizer.forward"], {}),
+    "plus_without_selective_replay": (ddpg_her_bvn, ["HERBuffer.sample"], {}),
+    "plus_without_low_values": (
+        ddpg_her_bvn,
+        ["Agent.actor_loss"],
+        {"low / (1 - self.args.gamma), low)": "high / (1 - self.args.gamma), high)", "range - low)": "range - high)"},
+    ),
+    "plus_without_steady_networks": (
+        ddpg_her_bvn,
+        ["mlp", "Agent.make_optimizer", "Agent.act", "Agent.update"],
+        {"next_action + 0.2 *": "next_action + 0 *"},
+    ),
+    "plus_with_mlp_critic": (ddpg_her_mlp, ["Critic.hidden_dim", "Critic.__init__", "Critic.forward"], {}),
+}
+
+
+def fork(name: str) -> str:
+    donor, taken, edits = FORKS[name]
+    parts, donors = sync.split(inspect.getsource(ddpg_her_bvn_plus)), sync.split(inspect.getsource(donor))
+    text = "".join((parts | {part: donors[part] for part in taken}).values())
+    for old, new in edits.items():
+        before, after = text.split(old)  # fails unless it occurs exactly once
+        text = before + new + after
+    return text
+
+
+def main(out: Path = Path("runs/forks")) -> None:
+    """Writes the forks, which run like any script.
+
+    Args:
+        out: their folder
+    """
+    out.mkdir(parents=True, exist_ok=True)
+    for name in FORKS:
+        (out / f"{name}.py").write_text(fork(name), "utf-8")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,121 @@
+"""Redraws the docs' curves and rewrites their tables from the CSV files here: `python -m benchmark.report`."""
+
+import re
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+import pandas as pd
+
+from bvn_lab import plot
+from bvn_lab.progress import Curve
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+PLUS = "ddpg_her_bvn_plus"
+
+
+def read(name: str) -> pd.DataFrame:
+    return pd.read_csv(ROOT / "benchmark" / f"{name}.csv")
+
+
+def solved(run: pd.DataFrame, x: str) -> float:
+    return min(run[x][run.success_rate >= 0.9], default=np.inf)
+
+
+def describe(arm: pd.DataFrame) -> dict[str, str]:
+    """A run that has not reached 90% counts as slower than all that have."""
+    runs = [run for _, run in arm.groupby("seed")]
+    steps = [solved(run, "step") for run in runs]
+    each = [
+        f"{step / 1000:g}k" if step < np.inf else f"{run.success_rate.iloc[-1]:.0%} at {run.step.max() / 1000:g}k"
+        for step, run in zip(steps, runs, strict=True)
+    ]
+    seconds = [solved(run, "seconds") for run in runs if run.seconds.notna().all()] or [np.inf]
+    return {
+        "median steps": f"{np.median(steps) / 1000:g}k" if np.median(steps) < np.inf else "",
+        "median minutes": f"{np.median(seconds) / 60:.1f}" if np.median(seconds) < np.inf else "",
+        "each seed, from 11 up": ", ".join(each),
+    }
+
+
+def scripts_curves() -> pd.DataFrame:
+    return read("curves").query("script.str.contains('_her_')").sort_values(["env_id", "script"], kind="stable")
+
+
+def steps_table() -> pd.DataFrame:
+    arms = scripts_curves().groupby(["env_id", "script"])
+    return pd.DataFrame([{"task": task, "script": f"`{script}.py`"} | describe(arm) for (task, script), arm in arms])
+
+
+def headline_table() -> pd.DataFrame:
+    table = steps_table()
+    return table[table.script.str.contains("ddpg_her_bvn") & table.task.str.contains("Push|Pick")].iloc[:, :-1]
+
+
+def ablations_table() -> pd.DataFrame:
+    rows = []
+    curves = read("curves").query("script.str.contains('plus') and env_id == 'FetchPush-v4' and seed <= 13")
+    for script, arm in curves.query("step <= 30_000").groupby("script"):
+        name = "all changes" if script == PLUS else str(script).removeprefix("plus_").replace("_", " ")
+        best, moved = arm.groupby("seed").success_rate.max(), arm.query("step == 20_000").moved_rate
+        cells = {"best success by 30k steps": best, "episodes that move the block, at 20k": moved}
+        rows.append({"recipe": name} | {title: ", ".join(map("{:.0%}".format, x)) for title, x in cells.items()})
+    return pd.DataFrame(rows)
+
+
+def critics_table() -> pd.DataFrame:
+    rows = []
+    curves = read("curves").query("script in ('ddpg_her_bvn', 'ddpg_her_mlp') and env_id == 'FetchPush-v4'")
+    for script, arm in curves.query("step == 60_000").groupby("script"):
+        low, high = plot.interval(arm.success_rate.to_numpy())
+        mean = f"{arm.success_rate.mean():.2f} [{low:.2f}, {high:.2f}]"
+        rows.append({"script": f"`{script}.py`", "seeds": len(arm), "success on Push at 60k steps": mean})
+    return pd.DataFrame(rows)
+
+
+def umaze_table() -> pd.DataFrame:
+    titles = {
+        "success_rate": "success",
+        "correlation": "correlation of ‖φ‖ with the distance along the maze",
+        "policy_angle": "mean angle of f and φ in degrees, for the policy's action",
+        "random_angle": "the same, for a random action",
+        "share_policy_smaller": "share of states where the policy's angle is the smaller",
+    }
+    ranges = read("umaze").groupby("critic")[list(titles)].agg(lambda x: f"{x.min():.3g}-{x.max():.3g}").T
+    critics = {"bilinear": "`f(s,a)ᵀφ(s,g)`", "low-rank": "`f(s,a)ᵀφ(g)`"}
+    return ranges.rename(index=titles, columns=critics).reset_index(names="")
+
+
+def speed_table() -> pd.DataFrame:
+    return read("speed").loc[:, :"share of floor"].drop(columns="ours fp32 / SBX")
+
+
+def ratios_table() -> pd.DataFrame:
+    ratios = read("speed").filter(like=" / ")
+    return ratios.agg([geometric_mean, "min"]).round(2).set_axis(["geometric mean", "worst"]).reset_index(names="")
+
+
+def overheads_table() -> pd.DataFrame:
+    return read("overheads")
+
+
+def with_tables(page: str) -> str:
+    """Each `<!-- NAME_table -->` is followed by what that function returns."""
+
+    def table(match: re.Match) -> str:
+        return f"<!-- {match[1]} -->\n{globals()[match[1]]().to_markdown(index=False, disable_numparse=True)}\n"
+
+    return re.sub(r"<!-- (\w+_table) -->\n(\|.*\n)*", table, page)
+
+
+def main() -> None:
+    for page in PAGES:
+        page.write_text(with_tables(page.read_text("utf-8")), "utf-8")
+    arms = scripts_curves().query("env_id != 'FetchReach-v4'").groupby(["env_id", "script"])
+    curves = {key: [Curve(run, True) for _, run in arm.groupby("seed")] for key, arm in arms}
+    plot.draw(curves, "step", ROOT / "docs/curves.png")
+
+
+if __name__ == "__main__":
+    main()

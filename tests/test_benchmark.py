@@ -1,0 +1,56 @@
+"""The ablations' forks, and the way from runs to the docs' tables."""
+
+import importlib
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from helpers import ENVIRON, assert_same_weights, rows, train
+
+import ddpg_her_bvn_plus
+from benchmark import ablations, record, report
+
+
+@pytest.mark.parametrize("page", report.PAGES, ids=lambda page: page.name)
+def test_the_docs_tables_are_the_csv_files(page):
+    text = page.read_text("utf-8")
+    assert report.with_tables(text) == text, "run python -m benchmark.report"
+
+
+def test_a_stale_table_is_rewritten():
+    page = report.with_tables("a\n<!-- umaze_table -->\n| old |\n\nb\n")
+    assert page.startswith("a\n<!-- umaze_table -->\n|") and page.endswith("|\n\nb\n")
+    assert "old" not in page and "0.89-0.99" in page
+
+
+def test_a_seed_that_never_got_there_counts_as_slowest():
+    points = [(1, 1000, 60, 0.9), (2, 1000, 60, 0.2), (2, 5000, 300, 0.95), (2, 6000, 360, 1), (3, 2000, 90, 0.4)]
+    arm = pd.DataFrame(points, columns=["seed", "step", "seconds", "success_rate"])
+    assert list(report.describe(arm).values()) == ["5k", "5.0", "1k, 5k, 40% at 2k"]
+
+
+def test_recording_a_run_again_replaces_it_and_keeps_the_others(tmp_path):
+    curves = tmp_path / "curves.csv"
+    curves.write_bytes(record.CURVES.read_bytes())
+    folder = train(ddpg_her_bvn_plus, tmp_path / "run")
+    for commit in "0123456", "0012e34":
+        record.record([folder], commit, curves)
+    added = sorted(set(curves.read_text().splitlines()) - set(record.CURVES.read_text().splitlines()))
+    assert len(curves.read_text().splitlines()) == len(record.CURVES.read_text().splitlines()) + len(rows(folder))
+    assert [line.split(",")[3::4] for line in added] == [[step, "0012e34"] for step in ("120", "40", "80")]
+
+
+@pytest.mark.parametrize("name", ablations.FORKS)
+def test_each_fork_trains_and_differs(name, tmp_path, monkeypatch):
+    ablations.main(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    folders = [train(x, tmp_path / x.__name__) for x in (importlib.import_module(name), ddpg_her_bvn_plus)]
+    with pytest.raises(AssertionError):
+        assert_same_weights(*folders)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmark needs Linux")
+def test_a_contenders_peak_memory_is_not_its_parents():
+    words = [sys.executable, "-c", "from benchmark.contenders import peak_megabytes; print(peak_megabytes())"]
+    assert 1 < float(subprocess.check_output(words, env=ENVIRON)) < 100  # this process holds torch
