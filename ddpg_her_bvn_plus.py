@@ -304,11 +304,12 @@ class Agent(nn.Module):
 
     def observe(self, steps: Arrays) -> None:
         self.state_normalizer.observe(steps["state"])
-        self.goal_normalizer.observe(gap(torch.as_tensor(steps["state"]), torch.as_tensor(steps["goal"])).numpy())
+        for name in "goal", "reached":
+            self.goal_normalizer.observe(gap(torch.as_tensor(steps["state"]), torch.as_tensor(steps[name])).numpy())
 
     def inputs(self, state: Tensor, goal: Tensor) -> tuple[Tensor, Tensor]:
         """A state and a goal, as the networks see them."""
-        return self.state_normalizer(state), 2 * self.goal_normalizer(gap(state, goal))  # most replayed gaps are small
+        return self.state_normalizer(state), 1.5 * self.goal_normalizer(gap(state, goal))  # most gaps are small
 
     def normalize(self, batch: Batch) -> Batch:
         batch = Batch(*(x.to(self.state_normalizer.mean.device, non_blocking=True) for x in batch))
@@ -345,13 +346,11 @@ class Agent(nn.Module):
         return (self.critic(batch.state, batch.action, batch.goal) - target).square().mean()
 
     def actor_loss(self, batch: Batch) -> Tensor:
-        """Equation 4, and a penalty that keeps tanh from saturating."""
-        action = self.actor(batch.state, batch.goal)
-        q = self.critic(batch.state, action, batch.goal).float()
-        # Q fades with the distance to the goal, and so does its slope. asinh is a log that bears Q ≤ 0.
-        horizon = 1 / (1 - self.args.gamma)
-        q = horizon * torch.asinh(q / (0.15 * horizon))
-        return -q.mean() + self.args.action_l2 * action.square().mean()
+        """Equation 4 on log Q, whose slope does not fade with the distance to the goal. asinh also bears Q ≤ 0."""
+        before_tanh = self.actor.net(torch.cat([batch.state, batch.goal], -1)).float()
+        q, horizon = self.critic(batch.state, before_tanh.tanh(), batch.goal).float(), 1 / (1 - self.args.gamma)
+        penalty = before_tanh.square().mean()  # the action's own would vanish once this steep loss saturates tanh
+        return -horizon * torch.asinh(q / (0.15 * horizon)).mean() + self.args.action_l2 * penalty
 
     def update(self, batch: Batch, optimizer: Adam, count: int, each: Callable = map) -> dict[str, Tensor]:
         """The `count`-th gradient step, on a normalised batch."""

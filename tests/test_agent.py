@@ -1,6 +1,7 @@
 """Networks, losses and updates, against hand-worked numbers."""
 
 import copy
+import inspect
 
 import numpy as np
 import pytest
@@ -79,6 +80,13 @@ def test_normalizer_agrees_with_numpy_at_any_scale(script, sizes, scale):
     assert normalizer(torch.tensor(x * 1e3)).unique().tolist() == [5]
 
 
+def test_near_goals_are_told_apart_when_the_desired_one_is_always_far(script):
+    agent, state = new_agent(script), np.random.default_rng(0).normal(0, 0.01, (100, 5))
+    agent.observe({"state": state, "reached": state[:, 2:], "goal": np.ones((100, 3))})
+    _, goals = agent.inputs(torch.zeros(3, 5), torch.tensor([[0.0] * 3, [0.1] * 3, [1.0] * 3]))
+    assert (goals.diff(dim=0) > 0.1).all()
+
+
 @pytest.mark.parametrize(
     ("next_q", "step", "target"),
     [
@@ -126,7 +134,7 @@ def test_each_network_learns_from_its_own_loss_alone(script):
 
 def changes(agent, network, count):
     """The updates, from the first to the `count`-th, that change a network."""
-    optimizer, batch, changed = torch.optim.Adam(agent.parameters()), random_batch(ddpg_her_bvn), []
+    optimizer, batch, changed = agent.make_optimizer(), random_batch(inspect.getmodule(agent)), []
     for update in range(1, count + 1):
         before = nn.utils.parameters_to_vector(network.parameters())
         agent.update(batch, optimizer, update)

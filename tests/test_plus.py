@@ -35,8 +35,8 @@ def test_the_next_state_sees_the_goal_from_where_it_is():
     agent, batch = new_agent(plus), random_batch(plus)
     agent.goal_normalizer.observe(np.array([[-10.0] * 3, [10.0] * 3]))  # mean 0 and variance 100, with a floor of 1
     seen = agent.normalize(batch)
-    torch.testing.assert_close(seen.goal, 2 * (batch.goal - batch.state[:, 2:]) / 101**0.5)
-    torch.testing.assert_close(seen.next_goal, 2 * (batch.goal - batch.next_state[:, 2:]) / 101**0.5)
+    torch.testing.assert_close(seen.goal, 1.5 * (batch.goal - batch.state[:, 2:]) / 101**0.5)
+    torch.testing.assert_close(seen.next_goal, 1.5 * (batch.goal - batch.next_state[:, 2:]) / 101**0.5)
 
 
 def test_a_goal_that_was_already_met_is_replayed_a_tenth_as_often():
@@ -76,13 +76,21 @@ def test_the_target_is_at_a_noisy_action_and_the_next_goal():
     assert loss.item() == pytest.approx(0.95**2 * 2 * 0.2**2, rel=0.03)
 
 
+def actor_slope(q, before_tanh):
+    agent = new_agent(plus)
+    agent.critic, last = Linear(q), agent.actor.net[-1]
+    torch.nn.init.zeros_(last.weight)
+    torch.nn.init.constant_(last.bias, before_tanh)
+    return torch.autograd.grad(agent.actor_loss(one_step(plus)), last.bias)[0].tolist()
+
+
 @pytest.mark.parametrize(("q", "slope"), [(0, 20 / 3), (4, 20 / 5), (-4, 20 / 5), (20, 20 / 409**0.5)])
 def test_the_actor_is_pulled_harder_where_q_is_low(q, slope):
-    agent = new_agent(plus)
-    agent.critic, agent.actor = Linear(q), Constant(0.0, 0.0)
-    agent.actor.action.requires_grad_()
-    agent.actor_loss(one_step(plus)).backward()
-    assert agent.actor.action.grad.tolist() == pytest.approx([-slope] * 2)
+    assert actor_slope(q, before_tanh=0) == pytest.approx([-slope] * 2)
+
+
+def test_a_saturated_actor_is_pulled_back():
+    assert actor_slope(0, before_tanh=30) == pytest.approx([0.1 * 30] * 2)
 
 
 def test_the_slow_average_of_the_actor_acts():
