@@ -88,12 +88,12 @@ def umaze_table() -> pd.DataFrame:
 
 
 def speed_table() -> pd.DataFrame:
-    return read("speed").loc[:, :"share of floor"].drop(columns="ours fp32 / SBX")
+    return read("speed")[["CPU", "algorithm", "task", "batch_size", "cores", "ours", "SB3", "SBX", "share of floor"]]
 
 
 def ratios_table() -> pd.DataFrame:
-    ratios = read("speed").filter(like=" / ")
-    return ratios.agg([geometric_mean, "min"]).round(2).set_axis(["geometric mean", "worst"]).reset_index(names="")
+    ratios = read("speed").set_index("CPU").filter(like=" / ").groupby("CPU", sort=False)
+    return ratios.agg(lambda x: f"{geometric_mean(x):.2f} ({x.min():.2f})").reset_index()
 
 
 def overheads_table() -> pd.DataFrame:
