@@ -50,16 +50,16 @@ def steps_table() -> pd.DataFrame:
 
 def headline_table() -> pd.DataFrame:
     table = steps_table()
-    return table[table.script.str.contains("ddpg_her_bvn") & table.task.str.contains("Push|Pick")].iloc[:, :-1]
+    return table[table.script.str.contains("ddpg_her_bvn") & table.task.str.contains("Push|Pick")]
 
 
 def ablations_table() -> pd.DataFrame:
     rows = []
     curves = read("curves").query("script.str.contains('plus') and env_id == 'FetchPush-v4' and seed <= 13")
-    for script, arm in curves.query("step <= 30_000").groupby("script"):
+    for script, arm in curves.query("step <= 25_000").groupby("script"):
         name = "all changes" if script == PLUS else str(script).removeprefix("plus_").replace("_", " ")
         best, moved = arm.groupby("seed").success_rate.max(), arm.query("step == 20_000").moved_rate
-        cells = {"best success by 30k steps": best, "episodes that move the block, at 20k": moved}
+        cells = {"best success by 25k steps": best, "episodes that move the block, at 20k": moved}
         rows.append({"recipe": name} | {title: ", ".join(map("{:.0%}".format, x)) for title, x in cells.items()})
     return pd.DataFrame(rows)
 
@@ -94,6 +94,12 @@ def speed_table() -> pd.DataFrame:
 def ratios_table() -> pd.DataFrame:
     ratios = read("speed").set_index("CPU").filter(like=" / ").groupby("CPU", sort=False)
     return ratios.agg(lambda x: f"{geometric_mean(x):.2f} ({x.min():.2f})").reset_index()
+
+
+def precision_table() -> pd.DataFrame:
+    success = read("precision").query("step == 25_000").groupby("precision").success_rate
+    each = success.agg(lambda x: ", ".join(map("{:.0%}".format, x)))
+    return each.reset_index(name="success at 25k steps, for each seed from 11 up")
 
 
 def overheads_table() -> pd.DataFrame:
