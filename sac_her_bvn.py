@@ -184,7 +184,7 @@ class Actor(nn.Module):
 
     def __init__(self, state_dim: int, action_dim: int, goal_dim: int) -> None:
         super().__init__()
-        self.net = mlp(state_dim + goal_dim, 256, 2 * action_dim)
+        self.net, self.action_dim = mlp(state_dim + goal_dim, 256, 2 * action_dim), action_dim
 
     def forward(self, state: Tensor, goal: Tensor) -> Tensor:
         """The mean action."""
@@ -325,7 +325,7 @@ class Agent(nn.Module):
         if not rng:
             return self.actor(*inputs).numpy()
         # torch's generator is left to the updates, which run at the same time.
-        noise = rng.standard_normal((len(state), self.actor.net[-1].out_features // 2))
+        noise = rng.standard_normal((len(state), self.actor.action_dim))
         action, _ = self.actor.sample(*inputs, torch.as_tensor(noise))
         return (action.numpy() + rng.normal(0, self.args.exploration_noise, action.shape)).clip(-1, 1)
 

@@ -19,22 +19,19 @@ def read(name: str) -> pd.DataFrame:
     return pd.read_csv(ROOT / "benchmark" / f"{name}.csv")
 
 
-def solved(run: pd.DataFrame, x: str) -> float:
-    return min(run[x][run.success_rate >= 0.9], default=np.inf)
-
-
 def describe(arm: pd.DataFrame) -> dict[str, str]:
     """A run that has not reached 90% counts as slower than all that have."""
     runs = [run for _, run in arm.groupby("seed")]
-    steps = [solved(run, "step") for run in runs]
+    steps = [min(run.step[run.success_rate >= 0.9], default=np.inf) for run in runs]
     each = [
         f"{step / 1000:g}k" if step < np.inf else f"{run.success_rate.iloc[-1]:.0%} at {run.step.max() / 1000:g}k"
         for step, run in zip(steps, runs, strict=True)
     ]
-    seconds = [solved(run, "seconds") for run in runs if run.seconds.notna().all()] or [np.inf]
+    median, timed = np.median(steps), arm.dropna(subset="seconds").groupby("seed").last()
+    minutes = median * (timed.seconds / timed.step).mean() / 60
     return {
-        "median steps": f"{np.median(steps) / 1000:g}k" if np.median(steps) < np.inf else "",
-        "median minutes": f"{np.median(seconds) / 60:.1f}" if np.median(seconds) < np.inf else "",
+        "median steps": f"{median / 1000:g}k" if np.isfinite(median) else "not reached",
+        "minutes": f"{minutes:.1f}" if np.isfinite(minutes) else "",
         "each seed, from 11 up": ", ".join(each),
     }
 
