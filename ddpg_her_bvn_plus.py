@@ -685,8 +685,9 @@ def main(args: Args, critic: Any = Critic) -> Path:
         writer.add_text("hyperparameters", f"|param|value|\n|-|-|\n{settings}")
         bar = stack.enter_context(tqdm(total=args.total_timesteps, initial=step, unit="step", mininterval=1))
         # Physics and torch both release the GIL. Left alone, each new thread's torch would use every core.
-        threads = stack.enter_context(ThreadPoolExecutor(3, "", torch.set_num_threads, (args.num_threads,)))
-        # A second core takes one of the two gradients. Another critic may draw random numbers, say for dropout.
+        threads = ThreadPoolExecutor(initializer=torch.set_num_threads, initargs=(args.num_threads,), max_workers=3)
+        stack.enter_context(threads)  # one for the next round, and one for each gradient
+        # Not for another critic: with dropout, say, both gradients would race for torch's random numbers.
         side_by_side = os.process_cpu_count() > 1 and critic is Critic and not (args.cuda or args.compile)
 
         while step < args.total_timesteps:

@@ -22,7 +22,7 @@ def read(name: str) -> pd.DataFrame:
 def describe(arm: pd.DataFrame) -> dict[str, str]:
     """A run that has not reached 90% counts as slower than all that have."""
     runs = [run for _, run in arm.groupby("seed")]
-    steps = [min(run.step[run.success_rate >= 0.9], default=np.inf) for run in runs]
+    steps = [plot.first_at(0.9, run, "step") for run in runs]
     each = [
         f"{step / 1000:g}k" if step < np.inf else f"{run.success_rate.iloc[-1]:.0%} at {run.step.max() / 1000:g}k"
         for step, run in zip(steps, runs, strict=True)

@@ -34,9 +34,13 @@ def align(curves: Sequence[Curve], x: str) -> tuple[np.ndarray, np.ndarray]:
     return grid, np.array([np.interp(grid, curve.table[x], curve.table.success_rate) for curve in curves])
 
 
+def first_at(level: float, table: pd.DataFrame, x: str) -> float:
+    return min(table[x][table.success_rate >= level], default=np.inf)
+
+
 def time_to(level: float, curves: Sequence[Curve], x: str) -> str:
     """The median over seeds, in which one that has not reached the level counts as slower than all that have."""
-    times = np.array([min(curve.table[x][curve.table.success_rate >= level], default=np.inf) for curve in curves])
+    times = np.array([first_at(level, curve.table, x) for curve in curves])
     median = f"{np.median(times):,.0f}" if np.isfinite(np.median(times)) else "not reached"
     return f"{median} ({np.isfinite(times).sum()}/{len(times)})"
 
