@@ -69,17 +69,20 @@ def buffers(repeats: int, steps_a_second: float) -> dict[str, float]:
             while buffer.added < buffer.capacity:
                 buffer.add(steps)
         used, data = peak_megabytes() - before, sum(x.nbytes for b in (full, large) for x in b.data.values()) / 2**20
+        sampling = in_turns(  # many short turns, since the machine's drift is larger than the difference
+            10 * repeats,
+            full=seconds(lambda: full.sample(args.batch_size, rng), 300),
+            large=seconds(lambda: large.sample(args.batch_size, rng), 300),
+        )
         times = in_turns(
             repeats,
-            full=seconds(lambda: full.sample(args.batch_size, rng), 3000),
-            large=seconds(lambda: large.sample(args.batch_size, rng), 3000),
             evaluate=seconds(lambda: script.evaluate(envs, agent, rng, args.eval_episodes)),
             save=seconds(lambda: script.save(agent, script.Critic, optimizer, full, steps, [])),
         )
     pause = times.evaluate + times.save
     return {
         "evaluation and a full checkpoint / run time": pause / (pause + args.eval_every / steps_a_second),
-        "sampling time, 10M / 1M steps": times.large / times.full,
+        "sampling time, 10M / 1M steps": sampling.large / sampling.full,
         "buffer memory / its data": used / data,
     }
 
