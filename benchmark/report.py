@@ -1,4 +1,4 @@
-"""Redraws the docs' curves and rewrites their tables from the CSV files here: `python -m benchmark.report`."""
+"""Redraws the docs' plots and rewrites their tables from the CSV files here: `python -m benchmark.report`."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,8 @@ from statistics import geometric_mean
 import numpy as np
 import pandas as pd
 
-from bvn_lab import plot
+import ddpg_her_bvn
+from bvn_lab import diagnose, plot
 from bvn_lab.progress import Curve
 
 ROOT = Path(__file__).parents[1]
@@ -84,6 +85,26 @@ def umaze_table() -> pd.DataFrame:
     return ranges.rename(index=titles, columns=critics).reset_index(names="")
 
 
+def diagnose_table() -> pd.DataFrame:
+    value = read("diagnose").set_index(["measure", "series", "x", "critic", "seed"]).value.sort_index()
+    variance = value["gradient variance", "baseline"]
+    cosine, error, bias = value["cosine to reference"], value["value error"], value["value bias", "learned - true"]
+    rows = {
+        "success": (value["progress", "success_rate"], ".0%"),
+        "training episodes that move the block": (value["progress", "moved_rate"], ".0%"),
+        "actor's gradient, cosine to the reference at batch 256": (cosine["actor", "256"], ".2f"),
+        "critic's gradient, the same": (cosine["critic", "256"], ".2f"),
+        "TD error, task's goals": (error["TD", "task"], ".2f"),
+        "error against true returns, task's goals": (error["true", "task"], ".0f"),
+        **{f"bias, {goals} goals": (bias[goals], "+.0f") for goals in ("task", "relabelled", "unseen")},
+        **{f"variance left by the {x} baseline": (variance[x] / variance["none"], ".0%") for x in ("learned", "true")},
+    }
+    return pd.DataFrame(
+        {"": title} | {critic: f"{seeds.min():{form}} to {seeds.max():{form}}" for critic, seeds in x.groupby("critic")}
+        for title, (x, form) in rows.items()
+    )
+
+
 def speed_table() -> pd.DataFrame:
     return read("speed")[["CPU", "algorithm", "task", "batch_size", "cores", "ours", "SB3", "SBX", "share of floor"]]
 
@@ -118,6 +139,8 @@ def main() -> None:
     arms = scripts_curves().query("env_id != 'FetchReach-v4'").groupby(["env_id", "script"])
     curves = {key: [Curve(run, True) for _, run in arm.groupby("seed")] for key, arm in arms}
     plot.draw(curves, "step", ROOT / "docs/curves.png")
+    measured = read("diagnose").rename(columns={"critic": "label", "seed": "run"})
+    diagnose.draw(measured.assign(batch_size=ddpg_her_bvn.Args.batch_size), ROOT / "docs/diagnose.png")
 
 
 if __name__ == "__main__":
