@@ -8,7 +8,8 @@
 """DDPG + HER with a bilinear critic, and the changes that solve tasks in the fewest steps.
 
 The paper's method is ddpg_her_bvn.py: `diff` the two. Here the networks see the goal relative to the achieved one,
-replay favours steps that lead somewhere and goals near where they led, values start low, and the actor climbs log Q.
+replay favours steps that lead somewhere and goals just beyond where they led, values start low, the actor climbs log Q,
+and the robot explores by roaming from goal to goal.
 The critic is from Hong, Yang and Agrawal, "Bilinear Value Networks", ICLR 2022, https://arxiv.org/abs/2204.13695
 
     python ddpg_her_bvn_plus.py --env-id FetchPickAndPlace-v4
@@ -77,8 +78,8 @@ class Args:
     """the width of the critic's layers (bilinear 176, MLP 256: as many weights in each)"""
     her_ratio: float = 0.8
     """the share of goals relabelled from the episode's future"""
-    jitter_prob: float | None = None
-    """the share of those goals that get Gaussian noise (Fetch 0.5, Hand 0)"""
+    jitter_prob: float = 0.5
+    """the share of those goals that are moved some way toward a desired one"""
     buffer_size: int = 1_000_000
     """steps that the replay buffer holds"""
     batch_size: int = 512
@@ -100,7 +101,7 @@ class Args:
     exploration_noise: float | None = None
     """the std of the Gaussian noise on actions, which span [-1, 1] (Fetch 0.1, Hand 0.2)"""
     random_action_prob: float | None = None
-    """the share of actions drawn uniformly instead (Fetch 0.2, Hand 0.3)"""
+    """the share of actions drawn uniformly instead, and held for a few steps (Fetch 0.2, Hand 0.1)"""
 
     eval_every: int | None = None
     """steps between evaluations, each with a checkpoint (Fetch 5k, Hand 20k)"""
@@ -137,11 +138,10 @@ class Args:
 
 DEFAULTS = {  # (Fetch and all others, Hand)
     "total_timesteps": (200_000, 3_000_000),
-    "jitter_prob": (0.5, 0.0),
     "updates_per_step": (0.4, 0.2),
     "action_l2": (0.1, 1.0),
     "exploration_noise": (0.1, 0.2),
-    "random_action_prob": (0.2, 0.3),
+    "random_action_prob": (0.2, 0.1),
     "eval_every": (5_000, 20_000),
 }
 
@@ -178,6 +178,7 @@ class Actor(nn.Module):
     def __init__(self, state_dim: int, action_dim: int, goal_dim: int) -> None:
         super().__init__()
         self.net = mlp(state_dim + goal_dim, 256, action_dim)
+        self.net[-1].weight.data /= 10  # or the steep loss may saturate tanh before the critic knows anything
 
     def forward(self, state: Tensor, goal: Tensor) -> Tensor:
         return self.net(torch.cat([state, goal], -1)).float().tanh()
@@ -254,8 +255,9 @@ class HERBuffer:
         weight = np.where(unmet, 1, 0.1)
         chosen = rng.choice(len(index), size, p=weight / weight.sum())
         index, goal, desired = index[chosen], goal[chosen], self.data["goal"][index[chosen]]
-        # Goals near the reached ones show what just misses, and lead a little beyond what the robot can do.
-        goal = goal + rng.normal(0, desired.std(0) / 2, goal.shape) * (rng.random((size, 1)) < self.args.jitter_prob)
+        # Goals a little beyond the reached ones show what just misses, and lead on to what the task asks for.
+        share = rng.random((size, 1)) ** 2 * (rng.random((size, 1)) < self.args.jitter_prob)
+        goal = between(goal, np.roll(desired, 1, 0), share)
         relabel = rng.random((size, 1)) < self.args.her_ratio
         return self.batch(index, np.where(relabel, goal, desired))
 
@@ -274,6 +276,14 @@ class HERBuffer:
         goal_range = np.array([self.worst_reward, max(0, went_on, ended * (1 - self.args.gamma))], np.float32)
         arrays = step.state, step.action, goal, reward, step.next_state, terminal, self.reward_range.copy(), goal_range
         return Batch(*map(torch.from_numpy, arrays))
+
+
+def between(start: np.ndarray, end: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """The goals at this share of the way. If `start` and `end` both end in a unit quaternion, so do they."""
+    goal = start + share * (end - start)
+    norms = np.linalg.norm([start[:, -4:], end[:, -4:], goal[:, -4:]], axis=-1, keepdims=True)
+    goal[:, -4:] /= np.where((abs(norms[:2] - 1) < 1e-4).all(0) & (share > 0), norms[2], 1)
+    return goal
 
 
 def gap(state: Tensor, goal: Tensor) -> Tensor:
@@ -349,8 +359,8 @@ class Agent(nn.Module):
         """Equation 4 on log Q, whose slope does not fade with the distance to the goal. asinh also bears Q ≤ 0."""
         before_tanh = self.actor.net(torch.cat([batch.state, batch.goal], -1)).float()
         q, horizon = self.critic(batch.state, before_tanh.tanh(), batch.goal).float(), 1 / (1 - self.args.gamma)
-        penalty = before_tanh.square().mean()  # the action's own would vanish once this steep loss saturates tanh
-        return -horizon * torch.asinh(q / (0.15 * horizon)).mean() + self.args.action_l2 * penalty
+        penalty = self.args.action_l2 * before_tanh.tanh().square() + 1e-3 * before_tanh.square()  # even if saturated
+        return -horizon * torch.asinh(q / (0.15 * horizon)).mean() + penalty.mean()
 
     def update(self, batch: Batch, optimizer: Adam, count: int, each: Callable = map) -> dict[str, Tensor]:
         """The `count`-th gradient step, on a normalised batch."""
@@ -452,10 +462,24 @@ def explore(envs: SyncVectorEnv, agent: Agent, step: int) -> Arrays:
     """The round of episodes that starts at `step`. Random stream 1 is its own; updates have 2, and evaluation 3."""
     args, rng = agent.args, np.random.default_rng([agent.args.seed, step, 1])
     random_prob = args.random_action_prob if step >= args.learning_starts or args.init_from else 1
+    detour_prob = 3 / envs.envs[0].spec.max_episode_steps
+
+    def sometimes(prob: float, new: Any, old: Any) -> np.ndarray:
+        return np.where(rng.random((envs.num_envs, 1)) < prob, new, old)
+
+    def draw_action() -> np.ndarray:
+        return sometimes(random_prob, rng.uniform(-1, 1, envs.action_space.shape), np.nan)
+
+    detour, random_action = np.array(np.nan), draw_action()  # NaN where there is none
 
     def policy(state: np.ndarray, goal: np.ndarray) -> np.ndarray:
-        action = agent.act(state, goal, rng)
-        return np.where(rng.random((len(action), 1)) < random_prob, rng.uniform(-1, 1, action.shape), action)
+        nonlocal detour, random_action
+        # Resting at a goal teaches little, and so does failing at a far one: now and then, head for a nearer one.
+        nearer = between(state[:, -goal.shape[1] :], rng.permutation(goal), rng.uniform(0.2, 1, (len(goal), 1)))
+        detour = sometimes(detour_prob, nearer, detour)
+        action = agent.act(state, np.where(np.isnan(detour), goal, detour), rng)
+        random_action = sometimes(0.3, draw_action(), random_action)  # held, so that it can lift what the robot grips
+        return np.where(np.isnan(random_action), action, random_action)
 
     return rollout(envs, policy, rng, envs.num_envs)
 

@@ -1,5 +1,7 @@
 """What ddpg_her_bvn_plus.py changes, against hand-worked numbers and SciPy's rotations."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -47,15 +49,56 @@ def test_a_goal_that_was_already_met_is_replayed_a_tenth_as_often():
     assert buffer.sample(20_000, np.random.default_rng(0)).state[:, 0].mean() == pytest.approx(1 / 11, abs=0.01)
 
 
-def test_jitter_is_half_as_wide_as_the_desired_goals():
+def test_jitter_leads_a_squared_share_of_the_way_to_a_desired_goal():
     buffer = plus.HERBuffer(plus.Args(buffer_size=10, her_ratio=1, jitter_prob=0.3), exact_match)
-    for number in 0, 8:  # the desired goals' std is (4, 0)
-        buffer.add(numbered_episode(number, 1))
+    buffer.add(numbered_episode(7, 1))  # it reaches (7, 1), and desires (7, -1)
     batch = buffer.sample(40_000, np.random.default_rng(0))
-    noise = (batch.goal - batch.next_state).numpy()
-    assert np.mean(noise.any(1)) == pytest.approx(0.3, abs=0.01)
-    assert noise[noise.any(1)].std(0) == pytest.approx([2, 0], abs=0.05)
-    assert (batch.reward.numpy() == -1.0 * noise.any(1)).all()
+    share = (1 - batch.goal[:, 1].numpy()) / 2
+    assert (batch.goal[:, 0] == 7).all() and np.mean(share > 0) == pytest.approx(0.3, abs=0.01)
+    assert np.quantile(share[share > 0], [0, 0.5, 0.9, 1]) == pytest.approx([0, 0.25, 0.81, 1], abs=0.02)
+    assert (batch.reward.numpy() == -1.0 * (share > 0)).all()
+
+
+@pytest.mark.parametrize("goal_dim", [1, 3, 4, 7, 15])
+def test_goals_between_points_lie_on_their_line(goal_dim):
+    start, end = np.random.default_rng(0).normal(size=(2, 3, goal_dim))
+    expected = [start[0], (3 * start[1] + end[1]) / 4, end[2]]
+    np.testing.assert_allclose(plus.between(start, end, np.array([[0], [0.25], [1]])), expected)
+
+
+def test_the_goal_between_two_poses_is_turned_half_as_far():
+    def pose(position, degrees):
+        return np.array([[*[position] * 3, *Rotation.from_euler("z", degrees, True).as_quat(scalar_first=True)]])
+
+    np.testing.assert_allclose(plus.between(pose(2, 10), pose(4, 150), np.array([[0.5]])), pose(3, 80))
+
+
+def explored(env_id, episodes, **settings):
+    """A round's steps by episode and time, and the goals that a robot that stands still was sent to."""
+    args = plus.resolve(plus.Args(f"point_envs:{env_id}-v0", **{"learning_starts": 0} | settings))
+    asked = []
+    agent = SimpleNamespace(args=args, act=lambda state, goal, rng: asked.append(goal) or np.zeros_like(goal))
+    steps = plus.explore(plus.make_envs(args, episodes), agent, 0)
+    return {name: x.reshape(episodes, len(asked), -1) for name, x in steps.items()}, np.stack(asked, 1)
+
+
+@pytest.mark.parametrize("length", [20, 200])
+def test_the_robot_is_sent_on_three_detours_an_episode_partway_to_desired_goals(length):
+    steps, asked = explored("Endless", 100, max_episode_steps=length, random_action_prob=0)
+    changes = np.diff(asked, axis=1, prepend=steps["goal"][:, :1]).any(-1)
+    assert changes.sum(1).mean() == pytest.approx(3, abs=0.5)
+    desired = steps["goal"][:, 0]
+    assert (steps["goal"] == desired[:, None]).all()  # what is stored is still the environment's own
+    for position, detour in zip(steps["reached"][changes], asked[changes], strict=True):
+        shares = (detour - position) / (desired - position)
+        assert (np.isclose(*shares.T, rtol=1e-2) & (shares[:, 0] > 0.19) & (shares[:, 0] < 1.01)).any()
+
+
+@pytest.mark.parametrize(("settings", "share"), [({"random_action_prob": 0.4}, 0.4), ({"learning_starts": 1}, 1)])
+def test_random_actions_are_held_and_keep_their_share(settings, share):
+    action = explored("Endless", 100, max_episode_steps=100, **settings)[0]["action"][..., 0]
+    assert np.mean(action != 0) == pytest.approx(share, abs=0.03 * (share < 1))
+    assert np.mean((action[:, 1:] == action[:, :-1])[action[:, :-1] != 0]) == pytest.approx(0.7, abs=0.03)
 
 
 @given(rewards=st.lists(st.floats(-3, 3), min_size=1, max_size=9), low=st.floats(-5, -0.5), high=st.floats(0, 2))
@@ -90,7 +133,7 @@ def test_the_actor_is_pulled_harder_where_q_is_low(q, slope):
 
 
 def test_a_saturated_actor_is_pulled_back():
-    assert actor_slope(0, before_tanh=30) == pytest.approx([0.1 * 30] * 2)
+    assert actor_slope(0, before_tanh=30) == pytest.approx([1e-3 * 30] * 2)
 
 
 def test_the_slow_average_of_the_actor_acts():

@@ -23,15 +23,19 @@ LEARN = {"total_timesteps": 3000, "num_envs": 10, "learning_starts": 1000, "upda
 LEARN |= {"hidden_dim": 64, "gamma": 0.9, "tau": 0.4, "learning_rate": 1e-3, "eval_every": 10_000, "eval_episodes": 50}
 
 
+def learned_success(script, folder, **settings):
+    steps = 5000 if script is ddpg_her_bvn_plus else 3000  # its roaming costs steps where there is nothing to find
+    return float(rows(train(script, folder, **LEARN | {"total_timesteps": steps} | settings))[-1]["success_rate"])
+
+
 def test_learns_to_reach_a_point(script, tmp_path):
-    assert float(rows(train(script, tmp_path, **LEARN))[-1]["success_rate"]) >= 0.5  # chance is 0.03
+    assert learned_success(script, tmp_path) >= 0.5  # chance is 0.03
 
 
 @pytest.mark.parametrize("name", ["Tiny", "PlusEndsOnSuccess"])
 @pytest.mark.parametrize("script", [ddpg_her_bvn, ddpg_her_bvn_plus])
 def test_learns_peoples_own_environments(script, tmp_path, name):
-    train(script, tmp_path, env_id=f"point_envs:{name}-v0", **LEARN)
-    assert float(rows(tmp_path)[-1]["success_rate"]) >= 0.7
+    assert learned_success(script, tmp_path, env_id=f"point_envs:{name}-v0") >= 0.7
 
 
 def test_run_folder(script, tmp_path):
@@ -86,7 +90,7 @@ def test_a_critic_with_dropout_repeats_too(tmp_path):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("compile", [False, True])
 def test_learns_on_a_gpu(script, tmp_path, compile):
-    assert float(rows(train(script, tmp_path, **LEARN, cuda=True, compile=compile))[-1]["success_rate"]) >= 0.5
+    assert learned_success(script, tmp_path, cuda=True, compile=compile) >= 0.5
 
 
 @pytest.mark.parametrize("settings", [{}, {"buffer_size": 33, "env_id": "point_envs:DenseEndsBothWays-v0"}])
