@@ -1,4 +1,4 @@
-"""Forks of ddpg_her_bvn_plus.py that each lack one of its changes: `python -m benchmark.ablations --help`."""
+"""Forks of ddpg_her_bvn_plus.py that lack some of its changes: `python -m benchmark.ablations --help`."""
 
 import inspect
 from pathlib import Path
@@ -11,7 +11,19 @@ import ddpg_her_mlp
 from tools import sync
 
 # For each fork: the script that it takes parts from, those parts, and the edits that it makes.
+# All lack roaming, and each of the others one more change.
+BASE = "plus_without_roaming"
 FORKS = {
+    BASE: (
+        ddpg_her_bvn,
+        ["explore", "Actor.__init__"],
+        {
+            "share = rng.random((size, 1)) ** 2": "share = rng.normal(0, desired.std(0) / 2, goal.shape)",
+            "between(goal, np.roll(desired, 1, 0), share)": "goal + share",
+            "self.args.action_l2 * before_tanh.tanh().square() + 1e-3 * before_tanh.square()": "before_tanh.square()",
+            "+ penalty.mean()": "+ self.args.action_l2 * penalty.mean()",
+        },
+    ),
     "plus_without_relative_goal": (ddpg_her_bvn, ["Agent.observe", "Agent.inputs", "Normalizer.forward"], {}),
     "plus_without_selective_replay": (ddpg_her_bvn, ["HERBuffer.sample"], {}),
     "plus_without_low_values": (
@@ -30,7 +42,8 @@ FORKS = {
 
 def fork(name: str) -> str:
     donor, taken, edits = FORKS[name]
-    parts, donors = sync.split(inspect.getsource(ddpg_her_bvn_plus)), sync.split(inspect.getsource(donor))
+    source = inspect.getsource(ddpg_her_bvn_plus) if name == BASE else fork(BASE)
+    parts, donors = sync.split(source), sync.split(inspect.getsource(donor))
     text = "".join((parts | {part: donors[part] for part in taken}).values())
     for old, new in edits.items():
         before, after = text.split(old)  # fails unless it occurs exactly once

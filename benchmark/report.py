@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 import ddpg_her_bvn
+from benchmark import ablations
 from bvn_lab import diagnose, plot
 from bvn_lab.progress import Curve
 
@@ -51,15 +52,22 @@ def headline_table() -> pd.DataFrame:
     return table[table.script.str.contains("ddpg_her_bvn") & table.task.str.contains("Push|Pick")]
 
 
+def roaming_table() -> pd.DataFrame:
+    names = {PLUS: "all changes", ablations.BASE: "without roaming"}
+    curves = read("curves").query("env_id.str.contains('Push|Pick')")
+    arms = curves[curves.script.isin(names)].groupby(["env_id", "script"])
+    return pd.DataFrame([{"task": task, "recipe": names[str(script)]} | describe(arm) for (task, script), arm in arms])
+
+
 def ablations_table() -> pd.DataFrame:
     rows = []
-    curves = read("curves").query("script.str.contains('plus') and env_id == 'FetchPush-v4' and seed <= 13")
+    curves = read("curves").query("script.str.startswith('plus') and env_id == 'FetchPush-v4' and seed <= 13")
     for script, arm in curves.query("step <= 25_000").groupby("script"):
-        name = "all changes" if script == PLUS else str(script).removeprefix("plus_").replace("_", " ")
+        name = "the other four changes" if script == ablations.BASE else str(script).removeprefix("plus_").replace("_", " ")
         best, moved = arm.groupby("seed").success_rate.max(), arm.query("step == 20_000").moved_rate
         cells = {"best success by 25k steps": best, "episodes that move the block, at 20k": moved}
         rows.append({"recipe": name} | {title: ", ".join(map("{:.0%}".format, x)) for title, x in cells.items()})
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows).sort_values("recipe")
 
 
 def critics_table() -> pd.DataFrame:

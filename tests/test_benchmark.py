@@ -45,7 +45,8 @@ def test_recording_a_run_again_replaces_it_and_keeps_the_others(tmp_path):
 def test_each_fork_trains_and_differs(name, tmp_path, monkeypatch):
     ablations.main(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    folders = [train(x, tmp_path / x.__name__) for x in (importlib.import_module(name), ddpg_her_bvn_plus)]
+    parent = ddpg_her_bvn_plus if name == ablations.BASE else importlib.import_module(ablations.BASE)
+    folders = [train(x, tmp_path / x.__name__) for x in (importlib.import_module(name), parent)]
     with pytest.raises(AssertionError):
         assert_same_weights(*folders)
 
