@@ -63,7 +63,11 @@ def ablations_table() -> pd.DataFrame:
     rows = []
     curves = read("curves").query("script.str.startswith('plus') and env_id == 'FetchPush-v4' and seed <= 13")
     for script, arm in curves.query("step <= 25_000").groupby("script"):
-        name = "the other four changes" if script == ablations.BASE else str(script).removeprefix("plus_").replace("_", " ")
+        name = (
+            "the other four changes"
+            if script == ablations.BASE
+            else str(script).removeprefix("plus_").replace("_", " ")
+        )
         best, moved = arm.groupby("seed").success_rate.max(), arm.query("step == 20_000").moved_rate
         cells = {"best success by 25k steps": best, "episodes that move the block, at 20k": moved}
         rows.append({"recipe": name} | {title: ", ".join(map("{:.0%}".format, x)) for title, x in cells.items()})
@@ -123,9 +127,9 @@ def ratios_table() -> pd.DataFrame:
 
 
 def precision_table() -> pd.DataFrame:
-    success = read("precision").query("step == 25_000").groupby("precision").success_rate
-    each = success.agg(lambda x: ", ".join(map("{:.0%}".format, x)))
-    return each.reset_index(name="success at 25k steps, for each seed from 11 up")
+    arms = read("precision").assign(seconds=np.nan).groupby(["script", "precision"])
+    rows = [{"script": f"`{script}.py`", "precision": precision} | describe(arm) for (script, precision), arm in arms]
+    return pd.DataFrame(rows).drop(columns=["minutes", "median steps"])
 
 
 def overheads_table() -> pd.DataFrame:
