@@ -178,7 +178,7 @@ class Actor(nn.Module):
     def __init__(self, state_dim: int, action_dim: int, goal_dim: int) -> None:
         super().__init__()
         self.net = mlp(state_dim + goal_dim, 256, action_dim)
-        self.net[-1].weight.data /= 10  # or the steep loss may saturate tanh before the critic knows anything
+        self.net[-1].get_parameter("weight").data /= 10  # or the steep loss may saturate tanh from the start
 
     def forward(self, state: Tensor, goal: Tensor) -> Tensor:
         return self.net(torch.cat([state, goal], -1)).float().tanh()
