@@ -54,8 +54,8 @@ def test_run_folder(script, tmp_path):
 
 
 def test_hand_gets_its_own_defaults(script):
-    for env_id, prob in ("HandReach-v3", 0.3), ("HandManipulateEgg-v1", 0.3), ("mine:Handover-v0", 0.2):
-        assert script.resolve(script.Args(env_id=env_id)).random_action_prob == prob
+    for env_id, penalty in ("HandReach-v3", 1), ("HandManipulateEgg-v1", 1), ("mine:Handover-v0", 0.1):
+        assert script.resolve(script.Args(env_id=env_id)).action_l2 == penalty
 
 
 @pytest.mark.parametrize("num_envs", [1, 3, 12])
