@@ -257,7 +257,7 @@ class HERBuffer:
         index, goal, desired = index[chosen], goal[chosen], self.data["goal"][index[chosen]]
         # Goals a little beyond the reached ones show what just misses, and lead on to what the task asks for.
         share = rng.random((size, 1)) ** 2 * (rng.random((size, 1)) < self.args.jitter_prob)
-        goal = between(goal, np.roll(desired, 1, 0), share)
+        goal = between(goal, np.roll(desired, 1, 0), share)  # toward another step's desired goal
         relabel = rng.random((size, 1)) < self.args.her_ratio
         return self.batch(index, np.where(relabel, goal, desired))
 
@@ -359,7 +359,8 @@ class Agent(nn.Module):
         """Equation 4 on log Q, whose slope does not fade with the distance to the goal. asinh also bears Q ≤ 0."""
         before_tanh = self.actor.net(torch.cat([batch.state, batch.goal], -1)).float()
         q, horizon = self.critic(batch.state, before_tanh.tanh(), batch.goal).float(), 1 / (1 - self.args.gamma)
-        penalty = self.args.action_l2 * before_tanh.tanh().square() + 1e-3 * before_tanh.square()  # even if saturated
+        # The action's own penalty has no slope where tanh saturates; the small second one pulls it back from there.
+        penalty = self.args.action_l2 * before_tanh.tanh().square() + 1e-3 * before_tanh.square()
         return -horizon * torch.asinh(q / (0.15 * horizon)).mean() + penalty.mean()
 
     def update(self, batch: Batch, optimizer: Adam, count: int, each: Callable = map) -> dict[str, Tensor]:
