@@ -6,10 +6,11 @@ import sys
 
 import pandas as pd
 import pytest
-from helpers import ENVIRON, assert_same_weights, rows, train
+import torch
+from helpers import ENVIRON, assert_same_weights, new_agent, random_batch, rows, train
 
 import ddpg_her_bvn_plus
-from benchmark import ablations, record, report
+from benchmark import ablations, emulate_bf16, record, report
 
 
 @pytest.mark.parametrize("page", report.PAGES, ids=lambda page: page.name)
@@ -55,3 +56,16 @@ def test_each_fork_trains_and_differs(name, tmp_path, monkeypatch):
 def test_a_contenders_peak_memory_is_not_its_parents():
     words = [sys.executable, "-c", "from benchmark.contenders import peak_megabytes; print(peak_megabytes())"]
     assert 1 < float(subprocess.check_output(words, env=ENVIRON)) < 100  # this process holds torch
+
+
+def test_emulated_bf16_gives_the_gradients_of_torchs_own(script, monkeypatch):
+    def gradients(precision):
+        agent = new_agent(script)
+        agent.args.precision = precision
+        agent.update(random_batch(script), agent.make_optimizer(), 10)
+        return torch.cat([weight.grad.flatten() for weight in agent.parameters() if weight.grad is not None])
+
+    fp32, bf16 = gradients("fp32"), gradients("bf16")
+    monkeypatch.setattr(torch.nn.Linear, "forward", emulate_bf16.linear)
+    assert (gradients("bf16") - bf16).norm() < 0.2 * (fp32 - bf16).norm()  # sums in another order may round apart
+    assert torch.equal(gradients("fp32"), fp32)
