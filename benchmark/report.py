@@ -129,7 +129,7 @@ def ratios_table() -> pd.DataFrame:
 def precision_table() -> pd.DataFrame:
     arms = read("precision").assign(seconds=np.nan).groupby(["script", "precision"])
     rows = [{"script": f"`{script}.py`", "precision": precision} | describe(arm) for (script, precision), arm in arms]
-    return pd.DataFrame(rows).drop(columns=["minutes", "median steps"]).rename(columns=lambda x: x.split(",")[0])
+    return pd.DataFrame(rows).drop(columns="minutes").rename(columns=lambda x: x.split(",")[0])
 
 
 def overheads_table() -> pd.DataFrame:
