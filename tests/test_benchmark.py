@@ -1,6 +1,7 @@
 """The ablations' forks, and the way from runs to the docs' tables."""
 
 import importlib
+import json
 import subprocess
 import sys
 
@@ -34,12 +35,27 @@ def test_a_seed_that_never_got_there_counts_as_slowest():
 def test_recording_a_run_again_replaces_it_and_keeps_the_others(tmp_path):
     curves = tmp_path / "curves.csv"
     curves.write_bytes(record.CURVES.read_bytes())
-    folder = train(ddpg_her_bvn_plus, tmp_path / "run")
+    folder = train(ddpg_her_bvn_plus, tmp_path / "run", exp_name="tiny")
     for commit in "0123456", "0012e34":
         record.record([folder], commit, curves)
     added = sorted(set(curves.read_text().splitlines()) - set(record.CURVES.read_text().splitlines()))
     assert len(curves.read_text().splitlines()) == len(record.CURVES.read_text().splitlines()) + len(rows(folder))
     assert [line.split(",")[3::4] for line in added] == [[step, "0012e34"] for step in ("120", "40", "80")]
+
+
+@pytest.mark.parametrize("change", [{}, {"latent_dim": 3}, {"critic": "mine:Critic"}, {"script": "fork"}], ids=str)
+def test_only_a_run_with_the_defaults_is_recorded_under_a_scripts_name(script, tmp_path, change):
+    folder, curves = tmp_path / "run", tmp_path / "curves.csv"
+    curves.write_text(header := record.CURVES.read_text().splitlines()[0])
+    script.main(script.Args("point_envs:Point-v0", seed=11, total_timesteps=1, run_dir=str(folder)))
+    (folder / "args.json").write_text(json.dumps(json.loads((folder / "args.json").read_text()) | change))
+    if change:
+        with pytest.raises(SystemExit, match=f"its own {next(iter(change))}, so"):
+            record.record([folder], "abc", curves)
+        assert curves.read_text() == header
+    else:
+        record.record([folder], "abc", curves)
+        assert pd.read_csv(curves).script.tolist() == [script.__name__]
 
 
 @pytest.mark.parametrize("name", ablations.FORKS)
