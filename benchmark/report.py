@@ -21,10 +21,10 @@ def read(name: str) -> pd.DataFrame:
     return pd.read_csv(ROOT / "benchmark" / f"{name}.csv")
 
 
-def describe(arm: pd.DataFrame) -> dict[str, str]:
-    """A run that has not reached 90% counts as slower than all that have."""
+def describe(arm: pd.DataFrame, success: float = 0.9) -> dict[str, str]:
+    """A run that has not reached this success counts as slower than all that have."""
     runs = [run for _, run in arm.groupby("seed")]
-    steps = [plot.first_at(0.9, run, "step") for run in runs]
+    steps = [plot.first_at(success, run, "step") for run in runs]
     each = [
         f"{step / 1000:g}k" if step < np.inf else f"{run.success_rate.iloc[-1]:.0%} at {run.step.max() / 1000:g}k"
         for step, run in zip(steps, runs, strict=True)
@@ -50,6 +50,12 @@ def steps_table() -> pd.DataFrame:
 def headline_table() -> pd.DataFrame:
     table = steps_table()
     return table[table.script.str.contains("ddpg_her_bvn") & table.task.str.contains("Push|Pick")]
+
+
+def hard_tasks_table() -> pd.DataFrame:
+    arms = read("curves").query("script == @PLUS and env_id.str.contains('Slide|Hand')").groupby("env_id")
+    rows = [{"task": task, "success": f"{bar:.0%}"} | describe(arm, bar) for task, arm in arms for bar in (0.5, 0.8)]
+    return pd.DataFrame(rows)
 
 
 def roaming_table() -> pd.DataFrame:

@@ -30,6 +30,7 @@ def test_a_seed_that_never_got_there_counts_as_slowest():
     points = [(1, 1000, 60, 0.9), (2, 1000, 60, 0.2), (2, 5000, 300, 0.95), (2, 6000, 360, 1), (3, 2000, 90, 0.4)]
     arm = pd.DataFrame(points, columns=["seed", "step", "seconds", "success_rate"])
     assert list(report.describe(arm).values()) == ["5k", "4.6", "1k, 5k, 40% at 2k"]  # 55 ms a step
+    assert list(report.describe(arm, 0.4).values()) == ["2k", "1.8", "1k, 5k, 2k"]
 
 
 def test_recording_a_run_again_replaces_it_and_keeps_the_others(tmp_path):
