@@ -49,7 +49,7 @@ def steps_table() -> pd.DataFrame:
 
 def headline_table() -> pd.DataFrame:
     table = steps_table()
-    return table[table.script.str.contains("ddpg_her_bvn") & table.task.str.contains("Push|Pick")]
+    return table[table.script.str.contains("ddpg_her_bvn") & table.task.str.contains("Push|Pick|Hand")]
 
 
 def hard_tasks_table() -> pd.DataFrame:
