@@ -1,6 +1,6 @@
 """Runs a script in bf16 on a CPU without bf16 instructions: `python -m benchmark.emulate_bf16 SCRIPT.py FLAGS`.
 
-torch's own bf16 products are 3 to 30 times slower than fp32 on such a CPU. These round as the instructions do.
+torch's own bf16 products are many times slower than fp32 on such a CPU. These round as the instructions do.
 """
 
 import runpy

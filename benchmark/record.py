@@ -13,7 +13,7 @@ from ddpg_her_bvn import fail
 
 CURVES = Path(__file__).with_name("curves.csv")
 RUN = ["script", "env_id", "seed"]
-FREE = "seed|total_timesteps|eval_every|run_dir|resume|cuda|precision|compile|num_threads|capture_video|track|wandb_.*"
+FREE = "seed|total_timesteps|run_dir|resume|cuda|precision|compile|num_threads|capture_video|track|wandb_.*"
 
 
 def changed_settings(settings: dict[str, Any]) -> list[str]:

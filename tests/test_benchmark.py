@@ -44,7 +44,7 @@ def test_recording_a_run_again_replaces_it_and_keeps_the_others(tmp_path):
     assert [line.split(",")[3::4] for line in added] == [[step, "0012e34"] for step in ("120", "40", "80")]
 
 
-@pytest.mark.parametrize("change", [{}, {"latent_dim": 3}, {"critic": "mine:Critic"}, {"script": "fork"}], ids=str)
+@pytest.mark.parametrize("change", [{}, {"latent_dim": 3}, {"eval_every": 7}, {"critic": "a:B"}, {"script": "fork"}])
 def test_only_a_run_with_the_defaults_is_recorded_under_a_scripts_name(script, tmp_path, change):
     folder, curves = tmp_path / "run", tmp_path / "curves.csv"
     curves.write_text(header := record.CURVES.read_text().splitlines()[0])
