@@ -11,8 +11,10 @@ import ddpg_her_mlp
 from tools import sync
 
 # For each fork: the script that it takes parts from, those parts, and the edits that it makes.
-# All lack roaming, and each of the others one more change.
+# BASE lacks roaming, and each other plus_* one more change. Each full_* lacks one change of the full recipe.
 BASE = "plus_without_roaming"
+ABSOLUTE_GOAL = ["Agent.observe", "Agent.inputs", "Normalizer.forward"]
+HIGH_VALUES = {"low / (1 - self.args.gamma), low)": "high / (1 - self.args.gamma), high)", "ge - low)": "ge - high)"}
 FORKS = {
     BASE: (
         ddpg_her_bvn,
@@ -24,25 +26,27 @@ FORKS = {
             "+ penalty.mean()": "+ self.args.action_l2 * penalty.mean()",
         },
     ),
-    "plus_without_relative_goal": (ddpg_her_bvn, ["Agent.observe", "Agent.inputs", "Normalizer.forward"], {}),
+    "plus_without_relative_goal": (ddpg_her_bvn, ABSOLUTE_GOAL, {}),
     "plus_without_selective_replay": (ddpg_her_bvn, ["HERBuffer.sample"], {}),
-    "plus_without_low_values": (
-        ddpg_her_bvn,
-        ["Agent.actor_loss"],
-        {"low / (1 - self.args.gamma), low)": "high / (1 - self.args.gamma), high)", "range - low)": "range - high)"},
-    ),
+    "plus_without_low_values": (ddpg_her_bvn, ["Agent.actor_loss"], HIGH_VALUES),
     "plus_without_steady_networks": (
         ddpg_her_bvn,
         ["mlp", "Agent.make_optimizer", "Agent.act", "Agent.update"],
         {"next_action + 0.2 *": "next_action + 0 *"},
     ),
     "plus_with_mlp_critic": (ddpg_her_mlp, ["Critic.hidden_dim", "Critic.__init__", "Critic.forward"], {}),
+    "full_without_relative_goal": (ddpg_her_bvn, ABSOLUTE_GOAL, {}),
+    "full_without_low_values": (ddpg_her_bvn, [], HIGH_VALUES | {"horizon * torch.asinh(q / (0.15 * horizon))": "q"}),
 }
+
+
+def parent(name: str) -> str:
+    return BASE if name.startswith("plus") and name != BASE else ddpg_her_bvn_plus.__name__
 
 
 def fork(name: str) -> str:
     donor, taken, edits = FORKS[name]
-    source = inspect.getsource(ddpg_her_bvn_plus) if name == BASE else fork(BASE)
+    source = fork(BASE) if parent(name) == BASE else inspect.getsource(ddpg_her_bvn_plus)
     parts, donors = sync.split(source), sync.split(inspect.getsource(donor))
     text = "".join((parts | {part: donors[part] for part in taken}).values())
     for old, new in edits.items():

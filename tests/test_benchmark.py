@@ -63,8 +63,7 @@ def test_only_a_run_with_the_defaults_is_recorded_under_a_scripts_name(script, t
 def test_each_fork_trains_and_differs(name, tmp_path, monkeypatch):
     ablations.main(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    parent = ddpg_her_bvn_plus if name == ablations.BASE else importlib.import_module(ablations.BASE)
-    folders = [train(x, tmp_path / x.__name__) for x in (importlib.import_module(name), parent)]
+    folders = [train(importlib.import_module(x), tmp_path / x) for x in (name, ablations.parent(name))]
     with pytest.raises(AssertionError):
         assert_same_weights(*folders)
 
