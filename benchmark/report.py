@@ -15,6 +15,7 @@ from bvn_lab.progress import Curve
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 PLUS = "ddpg_her_bvn_plus"
+LOWER_BARS = {"FetchSlide-v4": 0.5, "HandManipulateEggRotate-v1": 0.8, "HandManipulateEgg-v1": 0.5}  # the rest: 90%
 
 
 def read(name: str) -> pd.DataFrame:
@@ -43,13 +44,16 @@ def scripts_curves() -> pd.DataFrame:
 
 
 def steps_table() -> pd.DataFrame:
-    arms = scripts_curves().groupby(["env_id", "script"])
-    return pd.DataFrame([{"task": task, "script": f"`{script}.py`"} | describe(arm) for (task, script), arm in arms])
+    rows = []
+    for (task, script), arm in scripts_curves().groupby(["env_id", "script"]):
+        bar = LOWER_BARS.get(str(task), 0.9)
+        rows.append({"task": task, "success": f"{bar:.0%}", "script": f"`{script}.py`"} | describe(arm, bar))
+    return pd.DataFrame(rows)
 
 
 def headline_table() -> pd.DataFrame:
     table = steps_table()
-    return table[table.script.str.contains("ddpg_her_bvn") & table.task.str.contains("Push|Pick|Hand")]
+    return table[table.script.str.contains("ddpg_her_bvn") & (table.task != "FetchReach-v4")]
 
 
 def hard_tasks_table() -> pd.DataFrame:
@@ -78,6 +82,17 @@ def ablations_table() -> pd.DataFrame:
         cells = {"best success by 25k steps": best, "episodes that move the block, at 20k": moved}
         rows.append({"recipe": name} | {title: ", ".join(map("{:.0%}".format, x)) for title, x in cells.items()})
     return pd.DataFrame(rows).sort_values("recipe")
+
+
+def hand_ablations_table() -> pd.DataFrame:
+    curves = read("curves").query("env_id == 'HandManipulateBlockRotateZ-v1' and step <= 100_000")
+    rows = []
+    for script, arm in curves.query("script == @PLUS or script.str.startswith('full')").groupby("script"):
+        name = "all changes" if script == PLUS else str(script).removeprefix("full_").replace("_", " ")
+        last, mean = arm.query("step == 100_000").success_rate, arm.groupby("seed").success_rate.mean()
+        cells = {"success at 100k steps": last, "mean of the five evaluations up to there": mean}
+        rows.append({"recipe": name} | {title: ", ".join(map("{:.0%}".format, x)) for title, x in cells.items()})
+    return pd.DataFrame(rows)
 
 
 def critics_table() -> pd.DataFrame:
