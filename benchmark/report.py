@@ -57,9 +57,13 @@ def headline_table() -> pd.DataFrame:
 
 
 def hard_tasks_table() -> pd.DataFrame:
-    arms = read("curves").query("script == @PLUS and env_id.str.contains('Slide|Hand')").groupby("env_id")
-    rows = [{"task": task, "success": f"{bar:.0%}"} | describe(arm, bar) for task, arm in arms for bar in (0.5, 0.8)]
-    return pd.DataFrame(rows)
+    arms = read("curves").query("script == @PLUS and env_id.str.contains('Slide|Rotate')").groupby("env_id")
+    return pd.DataFrame(
+        {"task": task, "success": f"{bar:.0%}"} | describe(arm, bar)
+        for task, arm in arms
+        for bar in (0.5, 0.8)
+        if bar != LOWER_BARS.get(str(task))  # that row is in the steps table
+    )
 
 
 def roaming_table() -> pd.DataFrame:
