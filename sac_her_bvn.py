@@ -267,7 +267,7 @@ class HERBuffer:
         return self.batch(index, np.where(relabel, self.data["reached"][future], self.data["goal"][index]))
 
     def batch(self, index: np.ndarray, goal: np.ndarray) -> Batch:
-        """These steps, as they would have gone with these goals."""
+        """These steps, as they would have gone with these goals. On the robots only the reward changes."""
         step = SimpleNamespace({name: values.take(index, 0) for name, values in self.data.items()})
         goal_reward = self.reward_fn(step.reached, goal)
         reward = (goal_reward + step.extra_reward).astype(np.float32)

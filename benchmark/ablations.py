@@ -14,7 +14,10 @@ from tools import sync
 # BASE lacks roaming, and each other plus_* one more change. Each full_* lacks one change of the full recipe.
 BASE = "plus_without_roaming"
 ABSOLUTE_GOAL = ["Agent.observe", "Agent.inputs", "Normalizer.forward"]
-HIGH_VALUES = {"low / (1 - self.args.gamma), low)": "high / (1 - self.args.gamma), high)", "ge - low)": "ge - high)"}
+HIGH_VALUES = {
+    "low / (1 - self.args.gamma), low)": "high / (1 - self.args.gamma), high)",
+    "reward_range - low": "reward_range - high",
+}
 FORKS = {
     BASE: (
         ddpg_her_bvn,

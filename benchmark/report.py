@@ -73,18 +73,19 @@ def roaming_table() -> pd.DataFrame:
     return pd.DataFrame([{"task": task, "recipe": names[str(script)]} | describe(arm) for (task, script), arm in arms])
 
 
+def ablation_row(script: object, cells: dict[str, pd.Series]) -> dict[str, str]:
+    names = {PLUS: "all changes", ablations.BASE: "the other four changes"}
+    name = names.get(str(script), str(script).partition("_")[2].replace("_", " "))
+    return {"recipe": name} | {title: ", ".join(map("{:.0%}".format, seeds)) for title, seeds in cells.items()}
+
+
 def ablations_table() -> pd.DataFrame:
     rows = []
     curves = read("curves").query("script.str.startswith('plus') and env_id == 'FetchPush-v4' and seed <= 13")
     for script, arm in curves.query("step <= 25_000").groupby("script"):
-        name = (
-            "the other four changes"
-            if script == ablations.BASE
-            else str(script).removeprefix("plus_").replace("_", " ")
-        )
         best, moved = arm.groupby("seed").success_rate.max(), arm.query("step == 20_000").moved_rate
         cells = {"best success by 25k steps": best, "episodes that move the block, at 20k": moved}
-        rows.append({"recipe": name} | {title: ", ".join(map("{:.0%}".format, x)) for title, x in cells.items()})
+        rows.append(ablation_row(script, cells))
     return pd.DataFrame(rows).sort_values("recipe")
 
 
@@ -92,10 +93,9 @@ def hand_ablations_table() -> pd.DataFrame:
     curves = read("curves").query("env_id == 'HandManipulateBlockRotateZ-v1' and step <= 100_000")
     rows = []
     for script, arm in curves.query("script == @PLUS or script.str.startswith('full')").groupby("script"):
-        name = "all changes" if script == PLUS else str(script).removeprefix("full_").replace("_", " ")
         last, mean = arm.query("step == 100_000").success_rate, arm.groupby("seed").success_rate.mean()
         cells = {"success at 100k steps": last, "mean of the five evaluations up to there": mean}
-        rows.append({"recipe": name} | {title: ", ".join(map("{:.0%}".format, x)) for title, x in cells.items()})
+        rows.append(ablation_row(script, cells))
     return pd.DataFrame(rows)
 
 

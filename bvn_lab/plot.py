@@ -85,7 +85,7 @@ def save_figure(figure: Figure, path: Path) -> None:
 
 def draw(arms: Arms, x: str, path: Path) -> None:
     tasks, color = list(dict.fromkeys(task for task, _ in arms)), colors([label for _, label in arms])
-    figure, axes = panels(len(tasks), 3 if len(tasks) in (5, 6, 9) else 4, (5.5, 4))
+    figure, axes = panels(len(tasks), 3, (5.5, 4))
     for task, axis in zip(tasks, axes, strict=True):
         lines = {}
         for label, curves in ((label, curves) for (env_id, label), curves in arms.items() if env_id == task):
