@@ -249,14 +249,15 @@ class HERBuffer:
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
         index = rng.integers(min(self.added, self.capacity), size=4 * size)
         future = (index + rng.integers(self.data["steps_left"][index] + 1)) % self.capacity
-        goal = self.data["reached"][future]
+        doomed = lost(self.data, future)  # a fall is no goal to learn: start from where the step led instead
+        goal = self.data["reached"][np.where(doomed, index, future)]
         # Until the robot finds the object, most of these goals were met before the step, and teach nothing.
         unmet = self.reward_fn(self.data["state"][index, -goal.shape[1] :], goal) < self.reward_fn(goal[:1], goal[:1])
-        weight = np.where(unmet, 1, 0.1)
+        weight = np.select([lost(self.data, index), unmet | doomed], [0.03, 1], 0.1)
         chosen = rng.choice(len(index), size, p=weight / weight.sum())
         index, goal, desired = index[chosen], goal[chosen], self.data["goal"][index[chosen]]
         # Goals a little beyond the reached ones show what just misses, and lead on to what the task asks for.
-        share = rng.random((size, 1)) ** 2 * (rng.random((size, 1)) < self.args.jitter_prob)
+        share = rng.random((size, 1)) ** 2 * ((rng.random((size, 1)) < self.args.jitter_prob) | doomed[chosen, None])
         goal = between(goal, np.roll(desired, 1, 0), share)  # toward another step's desired goal
         relabel = rng.random((size, 1)) < self.args.her_ratio
         return self.batch(index, np.where(relabel, goal, desired))
@@ -278,11 +279,27 @@ class HERBuffer:
         return Batch(*map(torch.from_numpy, arrays))
 
 
+def ends_in_rotation(goal: Any) -> Any:
+    """Whether a goal's last four numbers are a unit quaternion. For arrays and tensors."""
+    return abs((goal[..., -4:] ** 2).sum(-1) ** 0.5 - 1) < 1e-4
+
+
+def lost(steps: Arrays, index: np.ndarray) -> np.ndarray:
+    """If goals are poses: whether the object is twice as far from its place as episodes start. Dropped, say."""
+    if not ends_in_rotation(steps["goal"][0]):
+        return np.zeros(len(index), bool)
+    rows = np.stack([index, (index + steps["steps_left"][index] + 1) % len(steps["goal"])])  # and the next starts
+    offset = steps["state"][rows, -steps["goal"].shape[1] :] - steps["goal"][rows]
+    distance, at_start = np.linalg.norm(offset[..., :-4], axis=-1)
+    limit = 2 * np.quantile(at_start, 0.9)
+    return (distance > limit) & (limit > 1e-4)  # a task that starts in place asks only for the rotation
+
+
 def between(start: np.ndarray, end: np.ndarray, share: np.ndarray) -> np.ndarray:
     """The goals at this share of the way. If `start` and `end` both end in a unit quaternion, so do they."""
     goal = start + share * (end - start)
-    norms = np.linalg.norm([start[:, -4:], end[:, -4:], goal[:, -4:]], axis=-1, keepdims=True)
-    goal[:, -4:] /= np.where((abs(norms[:2] - 1) < 1e-4).all(0) & (share > 0), norms[2], 1)
+    turned = ends_in_rotation(start) & ends_in_rotation(end) & (share[:, 0] > 0)
+    goal[turned, -4:] /= np.linalg.norm(goal[turned, -4:], axis=1, keepdims=True)
     return goal
 
 
@@ -294,7 +311,7 @@ def gap(state: Tensor, goal: Tensor) -> Tensor:
     # If the goal ends in a unit quaternion, the gap ends in the rotation that is left: goal x conjugate(achieved).
     (w, v), (aw, av) = goal[..., -4:].split([1, 3], -1), achieved[..., -4:].split([1, 3], -1)
     rotation = [w * aw + (v * av).sum(-1, keepdim=True), aw * v - w * av - torch.linalg.cross(v, av)]
-    is_rotation = (achieved[..., -4:].norm(dim=-1, keepdim=True) - 1).abs() < 1e-4
+    is_rotation = ends_in_rotation(achieved)[..., None]
     return torch.cat([(goal - achieved)[..., :-4], *rotation], -1).where(is_rotation, goal - achieved)
 
 
@@ -313,9 +330,10 @@ class Agent(nn.Module):
         return torch.optim.AdamW(weights, self.args.learning_rate, weight_decay=0.2, fused=True)
 
     def observe(self, steps: Arrays) -> None:
-        self.state_normalizer.observe(steps["state"])
+        kept = ~lost(steps, np.arange(len(steps["state"])))  # a fall would dwarf the distances that matter
+        self.state_normalizer.observe(state := steps["state"][kept])
         for name in "goal", "reached":
-            self.goal_normalizer.observe(gap(torch.as_tensor(steps["state"]), torch.as_tensor(steps[name])).numpy())
+            self.goal_normalizer.observe(gap(torch.as_tensor(state), torch.as_tensor(steps[name][kept])).numpy())
 
     def inputs(self, state: Tensor, goal: Tensor) -> tuple[Tensor, Tensor]:
         """A state and a goal, as the networks see them."""

@@ -73,6 +73,55 @@ def test_the_goal_between_two_poses_is_turned_half_as_far():
     np.testing.assert_allclose(plus.between(pose(2, 10), pose(4, 150), np.array([[0.5]])), pose(3, 80))
 
 
+def carried(heights, rotation=(1, 0, 0, 0)):
+    """Ten like episodes in which an object passes through these heights, and is wanted at 0."""
+    poses = np.array([[0, 0, height, *rotation] for height in heights], np.float32)
+    goal = np.tile([0.0, 0, 0, *rotation], (len(heights) - 1, 1))
+    episode = numbered_episode(0, len(goal)) | {"goal": goal, "next_goal": goal}
+    episode |= {"state": poses[:-1], "next_state": poses[1:], "reached": poses[1:].astype(float)}
+    return {name: np.concatenate([x] * 10) for name, x in episode.items()}
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        (carried([1, 1.9, -2.1, 0, 50, 50]), [False, False, True, False, True]),
+        (carried([30, 50, 0, 70, 70]), [False, False, False, True]),
+        (carried([0, 1, 50, 50]), [False] * 3),  # only the rotation is asked for
+        (carried([1, 50, 50], rotation=(2, 0, 0, 0)), [False] * 2),  # no pose
+    ],
+)
+def test_an_object_is_lost_twice_as_far_from_its_place_as_episodes_start(steps, expected):
+    assert plus.lost(steps, np.arange(len(steps["state"]))).tolist() == expected * 10
+
+
+@pytest.mark.parametrize(("task", "has_place"), [("Egg", True), ("EggRotate", False), ("BlockRotateZ", False)])
+def test_the_hand_loses_what_falls_if_the_task_gives_it_a_place(task, has_place):
+    envs = plus.make_envs(plus.Args(f"HandManipulate{task}-v1"), 1)
+    steps = plus.rollout(envs, lambda state, goal: -np.ones((1, 20)), np.random.default_rng(0), 3)  # tips the palm
+    lost, height = plus.lost(steps, np.arange(300)), steps["state"][:, -5]
+    assert (height < 0.04).any() and (lost[height < 0.04] == has_place).all()
+    assert not lost[::100].any()
+
+
+def test_a_fall_is_seldom_replayed_and_no_goal_past_its_first_step():
+    buffer = plus.HERBuffer(plus.Args(buffer_size=40, her_ratio=1, jitter_prob=0), exact_match)
+    buffer.add(carried([1, 0.5, -3, -40, -50]))
+    batch = buffer.sample(40_000, np.random.default_rng(0))
+    height, wanted = batch.state[:, 2].numpy(), batch.goal[:, 2].numpy()
+    assert np.mean(height < 0) == pytest.approx(0.06 / 2.06, abs=0.004)
+    assert wanted[height > 0].min() == -3
+    # Half of the first step's futures are lost. It gets goals between where it led and the desired one instead.
+    assert np.mean((wanted[height == 1] > 0) & (wanted[height == 1] < 0.5)) == pytest.approx(0.5, abs=0.02)
+
+
+def test_a_fall_does_not_widen_the_inputs_scales():
+    agent = plus.Agent(7, 2, 7, plus.resolve(plus.Args()))
+    agent.observe(carried([1, 0.5, 0, -3, -40, -50]))
+    assert agent.state_normalizer.var[2].item() == pytest.approx(np.var([1, 0.5, 0]))
+    assert agent.goal_normalizer.var[2].item() == pytest.approx(np.var([-1, -0.5, 0, -0.5, -0.5, -3]))
+
+
 def explored(env_id, episodes, **settings):
     """A round's steps by episode and time, and the goals that a robot that stands still was sent to."""
     args = plus.resolve(plus.Args(f"point_envs:{env_id}-v0", **{"learning_starts": 0} | settings))
