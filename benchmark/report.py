@@ -67,7 +67,7 @@ def hard_tasks_table() -> pd.DataFrame:
 
 
 def roaming_table() -> pd.DataFrame:
-    names = {PLUS: "all changes", ablations.BASE: "without roaming"}
+    names = {PLUS: "all changes", ablations.BASE: "without roaming", "full_without_low_values": "without low values"}
     curves = read("curves").query("env_id.str.contains('Push|Pick')")
     arms = curves[curves.script.isin(names)].groupby(["env_id", "script"])
     return pd.DataFrame([{"task": task, "recipe": names[str(script)]} | describe(arm) for (task, script), arm in arms])
@@ -96,6 +96,25 @@ def hand_ablations_table() -> pd.DataFrame:
         last, mean = arm.query("step == 100_000").success_rate, arm.groupby("seed").success_rate.mean()
         cells = {"success at 100k steps": last, "mean of the five evaluations up to there": mean}
         rows.append(ablation_row(script, cells))
+    return pd.DataFrame(rows)
+
+
+def falls_table() -> pd.DataFrame:
+    curves = read("curves").query("env_id == 'HandManipulateEgg-v1' and 400_000 < step <= 600_000")
+    means = curves.groupby("script").success_rate.mean().map("{:.1%}".format)
+    names = {PLUS: "all changes", "egg_with_falls": "with `lost` always false"}
+    return means.rename(names).rename_axis("recipe").reset_index(name="mean success on Egg from 420k to 600k steps")
+
+
+def settings_table() -> pd.DataFrame:
+    names = {"ddpg_her_bvn": "bvn_our_settings", "ddpg_her_mlp": "mlp_our_settings"}
+    curves = read("curves").replace({"script": names}).query("env_id == 'FetchPush-v4'")
+    rows = []
+    for name, arm in curves[curves.script.str.endswith("_settings")].groupby("script"):
+        critic, settings, _ = str(name).split("_")
+        row = {"critic": critic.upper(), "settings": {"our": "ours", "paper": "the paper's"}[settings]}
+        seeds = ", ".join(map(str, arm.seed.unique()))
+        rows.append(row | {"seeds": seeds, "steps to 90% on Push": describe(arm)["each seed, from 11 up"]})
     return pd.DataFrame(rows)
 
 
