@@ -288,7 +288,8 @@ def lost(steps: Arrays, index: np.ndarray) -> np.ndarray:
     """If goals are poses: whether the object is twice as far from its place as episodes start. Dropped, say."""
     if not ends_in_rotation(steps["goal"][0]):
         return np.zeros(len(index), bool)
-    rows = np.stack([index, (index + steps["steps_left"][index] + 1) % len(steps["goal"])])  # and the next starts
+    next_episode = (index + steps["steps_left"][index] + 1) % len(steps["goal"])  # a sample of first steps
+    rows = np.stack([index, next_episode])
     offset = steps["state"][rows, -steps["goal"].shape[1] :] - steps["goal"][rows]
     distance, at_start = np.linalg.norm(offset[..., :-4], axis=-1)
     limit = 2 * np.quantile(at_start, 0.9)
