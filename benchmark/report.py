@@ -107,13 +107,14 @@ def falls_table() -> pd.DataFrame:
 
 
 def settings_table() -> pd.DataFrame:
-    names = {"ddpg_her_bvn": "bvn_our_settings", "ddpg_her_mlp": "mlp_our_settings"}
-    curves = read("curves").replace({"script": names}).query("env_id == 'FetchPush-v4'")
+    methods = {"ddpg_her_bvn": "bvn", "ddpg_her_mlp": "mlp", "td3_her_bvn": "td3"}
+    names = {script: f"{method}_with_defaults" for script, method in methods.items()}
+    curves = read("curves").replace({"script": names}).query("script.str.match('(bvn|mlp|td3)_with_')")
     rows = []
-    for name, arm in curves[curves.script.str.endswith("_settings")].groupby("script"):
-        critic, settings, _ = str(name).split("_")
-        row = {"critic": critic.upper(), "settings": {"our": "ours", "paper": "the paper's"}[settings]}
-        seeds = ", ".join(map(str, arm.seed.unique()))
+    for name, arm in curves.query("env_id == 'FetchPush-v4'").groupby("script"):
+        method, settings = str(name).split("_with_")
+        row = {"method": method.upper(), "settings": settings.replace("_", " ")}
+        seeds = ", ".join(map(str, sorted(arm.seed.unique())))
         rows.append(row | {"seeds": seeds, "steps to 90% on Push": describe(arm)["each seed, from 11 up"]})
     return pd.DataFrame(rows)
 

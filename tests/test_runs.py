@@ -17,6 +17,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import ddpg_her_bvn
 import ddpg_her_bvn_plus
+import ddpg_her_mlp
 import sac_her_bvn
 
 LEARN = {"total_timesteps": 3000, "num_envs": 10, "learning_starts": 1000, "updates_per_step": 0.5, "batch_size": 64}
@@ -42,7 +43,7 @@ def test_run_folder(script, tmp_path):
     folder = train(script, None, run_dir=None, exp_name="a/b c", total_timesteps=100)
     assert str(folder).startswith("runs/point_envs_Point-v0__a_b_c__1__")
     settings = json.loads((folder / "args.json").read_text())
-    assert (settings["script"], settings["random_action_prob"], settings["format"]) == (script.__name__, 0.2, 1)
+    assert (settings["script"], settings["her_ratio"], settings["format"]) == (script.__name__, 0.8, 1)
     assert settings["versions"]["torch"] == torch.__version__
     assert (folder / "progress.csv").read_text().startswith("step,updates,seconds,success_rate,")
     assert [(row["step"], row["updates"]) for row in rows(folder)] == [("40", "4"), ("80", "12"), ("100", "16")]
@@ -54,8 +55,15 @@ def test_run_folder(script, tmp_path):
 
 
 def test_hand_gets_its_own_defaults(script):
-    for env_id, penalty in ("HandReach-v3", 1), ("HandManipulateEgg-v1", 1), ("mine:Handover-v0", 0.1):
-        assert script.resolve(script.Args(env_id=env_id)).action_l2 == penalty
+    for env_id, is_hand in ("HandReach-v3", True), ("HandManipulateEgg-v1", True), ("mine:Handover-v0", False):
+        assert (script.resolve(script.Args(env_id=env_id)).total_timesteps > 1_000_000) == is_hand
+
+
+@pytest.mark.parametrize("script", [ddpg_her_bvn, ddpg_her_mlp])
+@pytest.mark.parametrize("env_id", ["FetchPush-v4", "HandManipulateEgg-v1"])
+def test_both_critics_explore_as_the_paper_does(script, env_id):
+    args = script.resolve(script.Args(env_id=env_id))
+    assert (args.action_l2, args.exploration_noise, args.random_action_prob) == (1, 0.2, 0.3)  # Plappert et al. (2018)
 
 
 @pytest.mark.parametrize("num_envs", [1, 3, 12])

@@ -21,7 +21,7 @@ OWN = {
     ],
     "sac_her_bvn.py": [
         "__doc__",
-        r"Args\.(tau|alpha|autotune|exploration_noise)",
+        r"Args\.(tau|alpha|autotune|action_l2|exploration_noise|random_action_prob)",
         "DEFAULTS",
         r"Twins.*",
         r"Actor\..*",
@@ -30,7 +30,7 @@ OWN = {
     "ddpg_her_bvn_plus.py": [
         "__doc__",
         r"Args\.(total_timesteps|jitter_prob|batch_size|learning_(starts|rate)|updates_per_step|gamma|tau|eval_every)",
-        r"Args\.random_action_prob|ends_in_rotation|lost",
+        r"Args\.(action_l2|exploration_noise|random_action_prob)|ends_in_rotation|lost",
         r"DEFAULTS|mlp|gap|between|explore|Actor\.__init__|Normalizer\.forward|Batch\.next_goal|HERBuffer\.sample",
         r"Agent\.(make_optimizer|observe|inputs|normalize|act|critic_loss|actor_loss|update)",
     ],
