@@ -89,9 +89,9 @@ class Args:
     """Adam's step size, for actor and critic"""
     gamma: float = 0.98
     """the discount factor"""
-    tau: float = 0.4
+    tau: float = 0.05
     """the share by which the target networks move..."""
-    target_every: int = 10
+    target_every: int = 40
     """...once in this many updates"""
     action_l2: float = 1.0
     """the actor's penalty on its mean squared action"""

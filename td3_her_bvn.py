@@ -93,12 +93,12 @@ class Args:
     """the share by which the target networks move..."""
     target_every: int = 10
     """...once in this many updates"""
-    action_l2: float = 1.0
-    """the actor's penalty on its mean squared action"""
-    exploration_noise: float = 0.2
-    """the std of the Gaussian noise on actions, which span [-1, 1]"""
-    random_action_prob: float = 0.3
-    """the share of actions drawn uniformly instead"""
+    action_l2: float | None = None
+    """the actor's penalty on its mean squared action (Fetch 0.1, Hand 1)"""
+    exploration_noise: float | None = None
+    """the std of the Gaussian noise on actions, which span [-1, 1] (Fetch 0.1, Hand 0.2)"""
+    random_action_prob: float | None = None
+    """the share of actions drawn uniformly instead (Fetch 0.2, Hand 0.3)"""
     policy_noise: float = 0.2
     """the std of the noise that smooths the target's action, which spans [-1, 1]"""
     noise_clip: float = 0.5
@@ -142,6 +142,9 @@ class Args:
 DEFAULTS = {  # (Fetch and all others, Hand)
     "total_timesteps": (500_000, 5_000_000),
     "updates_per_step": (0.5, 0.25),
+    "action_l2": (0.1, 1.0),
+    "exploration_noise": (0.1, 0.2),
+    "random_action_prob": (0.2, 0.3),
     "eval_every": (10_000, 50_000),
 }
 

@@ -107,13 +107,12 @@ def falls_table() -> pd.DataFrame:
 
 
 def settings_table() -> pd.DataFrame:
-    methods = {"ddpg_her_bvn": "bvn", "ddpg_her_mlp": "mlp", "td3_her_bvn": "td3"}
-    names = {script: f"{method}_with_defaults" for script, method in methods.items()}
-    curves = read("curves").replace({"script": names}).query("script.str.match('(bvn|mlp|td3)_with_')")
+    names = {"ddpg_her_bvn": "bvn_with_defaults", "ddpg_her_mlp": "mlp_with_defaults"}
+    curves = read("curves").replace({"script": names}).query("script.str.match('(bvn|mlp)_with_')")
     rows = []
     for name, arm in curves.query("env_id == 'FetchPush-v4'").groupby("script"):
-        method, settings = str(name).split("_with_")
-        row = {"method": method.upper(), "settings": settings.replace("_", " ")}
+        critic, settings = str(name).split("_with_")
+        row = {"critic": critic.upper(), "settings": settings.replace("_", " ")}
         seeds = ", ".join(map(str, sorted(arm.seed.unique())))
         rows.append(row | {"seeds": seeds, "steps to 90% on Push": describe(arm)["each seed, from 11 up"]})
     return pd.DataFrame(rows)
@@ -122,10 +121,11 @@ def settings_table() -> pd.DataFrame:
 def critics_table() -> pd.DataFrame:
     rows = []
     curves = read("curves").query("script in ('ddpg_her_bvn', 'ddpg_her_mlp') and env_id == 'FetchPush-v4'")
-    for script, arm in curves.query("step == 60_000").groupby("script"):
+    last = curves.groupby(["script", "seed"]).step.max().min()
+    for script, arm in curves[curves.step == last].groupby("script"):
         low, high = plot.interval(arm.success_rate.to_numpy())
         mean = f"{arm.success_rate.mean():.2f} [{low:.2f}, {high:.2f}]"
-        rows.append({"script": f"`{script}.py`", "seeds": len(arm), "success on Push at 60k steps": mean})
+        rows.append({"script": f"`{script}.py`", "seeds": len(arm), f"success on Push at {last / 1000:g}k steps": mean})
     return pd.DataFrame(rows)
 
 

@@ -21,7 +21,8 @@ import ddpg_her_mlp
 import sac_her_bvn
 
 LEARN = {"total_timesteps": 3000, "num_envs": 10, "learning_starts": 1000, "updates_per_step": 0.5, "batch_size": 64}
-LEARN |= {"hidden_dim": 64, "gamma": 0.9, "tau": 0.4, "learning_rate": 1e-3, "eval_every": 10_000, "eval_episodes": 50}
+LEARN |= {"hidden_dim": 64, "gamma": 0.9, "learning_rate": 1e-3, "eval_every": 10_000, "eval_episodes": 50}
+LEARN |= {"tau": 0.4, "target_every": 10}
 
 
 def learned_success(script, folder, **settings):
@@ -61,9 +62,10 @@ def test_hand_gets_its_own_defaults(script):
 
 @pytest.mark.parametrize("script", [ddpg_her_bvn, ddpg_her_mlp])
 @pytest.mark.parametrize("env_id", ["FetchPush-v4", "HandManipulateEgg-v1"])
-def test_both_critics_explore_as_the_paper_does(script, env_id):
+def test_both_critics_have_the_papers_exploration_and_targets(script, env_id):
     args = script.resolve(script.Args(env_id=env_id))
     assert (args.action_l2, args.exploration_noise, args.random_action_prob) == (1, 0.2, 0.3)  # Plappert et al. (2018)
+    assert (args.tau, args.target_every) == (0.05, 40)
 
 
 @pytest.mark.parametrize("num_envs", [1, 3, 12])

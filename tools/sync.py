@@ -10,28 +10,31 @@ import tyro
 
 ROOT = Path(__file__).parents[1]
 SOURCE = "ddpg_her_bvn.py"
+TUNED = r"DEFAULTS|Args\.(tau|target_every|action_l2|exploration_noise|random_action_prob)"
 # What makes each script what it is, as patterns for the names that `split` gives. All else is the source's text.
 OWN = {
     "ddpg_her_mlp.py": ["__doc__", r"Critic\..*"],
     "td3_her_bvn.py": [
         "__doc__",
-        r"Args\.(tau|policy_noise|noise_clip|policy_frequency)",
+        TUNED,
+        r"Args\.(policy_noise|noise_clip|policy_frequency)",
         r"Twins.*",
         r"Agent\.(__init__|critic_loss|actor_loss|update)",
     ],
     "sac_her_bvn.py": [
         "__doc__",
-        r"Args\.(tau|alpha|autotune|action_l2|exploration_noise|random_action_prob)",
-        "DEFAULTS",
+        TUNED,
+        r"Args\.(alpha|autotune)",
         r"Twins.*",
         r"Actor\..*",
         r"Agent\.(__init__|act|alpha|critic_loss|actor_loss|update)",
     ],
     "ddpg_her_bvn_plus.py": [
         "__doc__",
-        r"Args\.(total_timesteps|jitter_prob|batch_size|learning_(starts|rate)|updates_per_step|gamma|tau|eval_every)",
-        r"Args\.(action_l2|exploration_noise|random_action_prob)|ends_in_rotation|lost",
-        r"DEFAULTS|mlp|gap|between|explore|Actor\.__init__|Normalizer\.forward|Batch\.next_goal|HERBuffer\.sample",
+        TUNED,
+        r"Args\.(total_timesteps|jitter_prob|batch_size|learning_(starts|rate)|updates_per_step|gamma|eval_every)",
+        r"ends_in_rotation|lost",
+        r"mlp|gap|between|explore|Actor\.__init__|Normalizer\.forward|Batch\.next_goal|HERBuffer\.sample",
         r"Agent\.(make_optimizer|observe|inputs|normalize|act|critic_loss|actor_loss|update)",
     ],
     "toy_umaze.py": [r"(?!mlp$|move_toward$).*"],
