@@ -33,6 +33,17 @@ def test_a_seed_that_never_got_there_counts_as_slowest():
     assert list(report.describe(arm, 0.4).values()) == ["2k", "1.8", "1k, 5k, 2k"]
 
 
+def test_critics_are_compared_where_every_seed_still_runs(monkeypatch):
+    runs = {("bvn", 1): [0.1, 0.9], ("bvn", 2): [0.2, 0.5, 1], ("mlp", 1): [0, 0.1, 0.2], ("mlp", 2): [0, 0.3, 0.4]}
+    curves = pd.DataFrame(
+        {"script": f"ddpg_her_{critic}", "env_id": "FetchPush-v4", "seed": seed, "step": 1000 * i, "success_rate": rate}
+        for (critic, seed), rates in runs.items()
+        for i, rate in enumerate(rates, 1)
+    )
+    monkeypatch.setattr(report, "read", lambda name: curves)
+    assert report.critics_table()["success on Push at 2k steps"].tolist() == ["0.70 [0.50, 0.90]", "0.20 [0.10, 0.30]"]
+
+
 def test_recording_a_run_again_replaces_it_and_keeps_the_others(tmp_path):
     curves = tmp_path / "curves.csv"
     curves.write_bytes(record.CURVES.read_bytes())
