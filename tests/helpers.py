@@ -12,6 +12,7 @@ ENVIRON = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "te
 TINY = {
     "env_id": "point_envs:Point-v0",
     "total_timesteps": 120,
+    "target_every": 10,  # so that the targets move in so short a run
     "num_envs": 2,
     "learning_starts": 20,
     "updates_per_step": 0.2,

@@ -21,8 +21,7 @@ import ddpg_her_mlp
 import sac_her_bvn
 
 LEARN = {"total_timesteps": 3000, "num_envs": 10, "learning_starts": 1000, "updates_per_step": 0.5, "batch_size": 64}
-LEARN |= {"hidden_dim": 64, "gamma": 0.9, "learning_rate": 1e-3, "eval_every": 10_000, "eval_episodes": 50}
-LEARN |= {"tau": 0.4, "target_every": 10}
+LEARN |= {"hidden_dim": 64, "gamma": 0.9, "tau": 0.4, "learning_rate": 1e-3, "eval_every": 10_000, "eval_episodes": 50}
 
 
 def learned_success(script, folder, **settings):
