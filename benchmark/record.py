@@ -36,7 +36,9 @@ def record(runs: list[Path], /, commit: str, curves: Path = CURVES) -> None:
         if settings["exp_name"] in SCRIPTS and (changed := changed_settings(settings)):
             fail(f"{folder} has its own {', '.join(changed)}, so it needs its own exp_name in args.json")
         run = {"script": settings["exp_name"], "env_id": settings["env_id"], "seed": settings["seed"]}
-        rows = pd.read_csv(folder / "progress.csv").assign(**run, commit=commit)[table.columns]
+        if (progress := pd.read_csv(folder / "progress.csv")).empty:
+            fail(f"{folder} has no evaluation yet, so nothing was recorded")
+        rows = progress.assign(**run, commit=commit)[table.columns]
         table = pd.concat([table[table[RUN].ne(pd.Series(run)).any(axis=1)], rows.round({"seconds": 0}).round(3)])
     table.sort_values([*RUN, "step"]).to_csv(curves, index=False, float_format="%.12g")
 

@@ -55,6 +55,15 @@ def test_recording_a_run_again_replaces_it_and_keeps_the_others(tmp_path):
     assert [line.split(",")[3::4] for line in added] == [[step, "0012e34"] for step in ("120", "40", "80")]
 
 
+def test_a_run_without_an_evaluation_is_not_recorded(tmp_path):
+    folder, curves = train(ddpg_her_bvn_plus, tmp_path / "run", exp_name="tiny"), tmp_path / "curves.csv"
+    curves.write_bytes(record.CURVES.read_bytes())
+    (folder / "progress.csv").write_text("step,updates,seconds,success_rate\n")
+    with pytest.raises(SystemExit, match="no evaluation yet"):
+        record.record([folder], "abc", curves)
+    assert curves.read_bytes() == record.CURVES.read_bytes()
+
+
 @pytest.mark.parametrize("change", [{}, {"latent_dim": 3}, {"eval_every": 7}, {"critic": "a:B"}, {"script": "fork"}])
 def test_only_a_run_with_the_defaults_is_recorded_under_a_scripts_name(script, tmp_path, change):
     folder, curves = tmp_path / "run", tmp_path / "curves.csv"
