@@ -43,7 +43,8 @@ def test_run_folder(script, tmp_path):
     folder = train(script, None, run_dir=None, exp_name="a/b c", total_timesteps=100)
     assert str(folder).startswith("runs/point_envs_Point-v0__a_b_c__1__")
     settings = json.loads((folder / "args.json").read_text())
-    assert (settings["script"], settings["her_ratio"], settings["format"]) == (script.__name__, 0.8, 1)
+    prob = 0.3 if script in (ddpg_her_bvn, ddpg_her_mlp) else 0.2
+    assert (settings["script"], settings["random_action_prob"], settings["format"]) == (script.__name__, prob, 1)
     assert settings["versions"]["torch"] == torch.__version__
     assert (folder / "progress.csv").read_text().startswith("step,updates,seconds,success_rate,")
     assert [(row["step"], row["updates"]) for row in rows(folder)] == [("40", "4"), ("80", "12"), ("100", "16")]
@@ -56,7 +57,9 @@ def test_run_folder(script, tmp_path):
 
 def test_hand_gets_its_own_defaults(script):
     for env_id, is_hand in ("HandReach-v3", True), ("HandManipulateEgg-v1", True), ("mine:Handover-v0", False):
-        assert (script.resolve(script.Args(env_id=env_id)).total_timesteps > 1_000_000) == is_hand
+        args = script.resolve(script.Args(env_id=env_id))
+        assert (args.total_timesteps > 1_000_000) == is_hand
+        assert args.action_l2 == (1 if is_hand or script in (ddpg_her_bvn, ddpg_her_mlp) else 0.1)
 
 
 @pytest.mark.parametrize("script", [ddpg_her_bvn, ddpg_her_mlp])

@@ -10,6 +10,7 @@ import tyro
 
 ROOT = Path(__file__).parents[1]
 SOURCE = "ddpg_her_bvn.py"
+# The source has the paper's values for these, and the scripts that are not the paper's have their own.
 TUNED = r"DEFAULTS|Args\.(tau|target_every|action_l2|exploration_noise|random_action_prob)"
 # What makes each script what it is, as patterns for the names that `split` gives. All else is the source's text.
 OWN = {
