@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 import torch
+import tyro
 from helpers import ENVIRON, command, rows, train, weights
 
 import ddpg_her_bvn
@@ -58,6 +59,26 @@ def test_an_old_run_is_never_overwritten_or_changed(script, tmp_path):
     with pytest.raises(SystemExit, match="--resume keeps --batch-size 16"):
         script.main(script.Args(resume=str(tmp_path), batch_size=32))
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("words", [["--action-l2", "1"], ["--action_l2=1.0"]])
+def test_resuming_refuses_a_flag_typed_at_its_default(tmp_path, words):
+    train(ddpg_her_bvn, tmp_path, action_l2=0.1)
+    line = [*command(ddpg_her_bvn, resume=tmp_path), *words]
+    result = subprocess.run(line, env=ENVIRON, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "--resume keeps --action-l2 0.1" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "tracked", "filmed"),
+    [([], True, True), (["--no-track"], False, True), (["--no-capture-video", "--precision", "auto"], True, False)],
+)
+def test_resuming_can_switch_tracking_and_filming_off(script, monkeypatch, words, tracked, filmed):
+    saved = vars(script.resolve(script.Args(track=True, capture_video=True)))
+    monkeypatch.setattr("sys.argv", ["script.py", "--resume", "run", *words])
+    args = script.resolve(tyro.cli(script.Args), saved=saved)
+    assert (args.track, args.capture_video) == (tracked, filmed)
 
 
 class Payload:
