@@ -90,6 +90,8 @@ class Args:
     """gradient updates for each step (Fetch 0.4, Hand 0.2)"""
     learning_rate: float = 1e-3
     """Adam's step size, for actor and critic"""
+    decay_every: int | None = None
+    """updates until that falls to a third; after as many more, a fifth, and so on (Fetch 40k, Hand 175k)"""
     gamma: float = 0.95
     """the discount factor"""
     tau: float = 0.4
@@ -139,6 +141,7 @@ class Args:
 DEFAULTS = {  # (Fetch and all others, Hand)
     "total_timesteps": (200_000, 3_000_000),
     "updates_per_step": (0.4, 0.2),
+    "decay_every": (40_000, 175_000),
     "action_l2": (0.1, 1.0),
     "exploration_noise": (0.1, 0.2),
     "random_action_prob": (0.2, 0.1),
@@ -388,6 +391,8 @@ class Agent(nn.Module):
         # `each` may run the two side by side, so a seed repeats only while at most one of them draws random numbers.
         losses, weights = [self.critic_loss, self.actor_loss], [self.critic.parameters(), self.actor.parameters()]
         critic_loss, actor_loss = each(partial(self.backward, batch), losses, weights)
+        # Large steps find the skill, but are too rough for the last centimetre.
+        optimizer.param_groups[0]["lr"] = self.args.learning_rate / (1 + 2 * (count // self.args.decay_every))
         optimizer.step()
         if count % self.args.target_every == 0:
             move_toward(self.target_actor, self.actor, self.args.tau / 8)
@@ -574,6 +579,7 @@ def explain(problem: str) -> Iterator[None]:
 def resolve(args: Args, critic: Any = Critic, saved: dict[str, Any] | None = None) -> Args:
     """Fills in the defaults, or the `saved` settings of the run that is resumed, and checks them."""
     if saved:
+        saved = dict.fromkeys(DEFAULTS) | saved  # a run that is older than one of these gets its default
         if saved.keys() != vars(args).keys():
             fail(f"{args.resume} has other settings than this script; resume it with the script named in its args.json")
         saved = saved | {"resume": args.resume, "run_dir": args.resume}

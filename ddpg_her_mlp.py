@@ -490,6 +490,7 @@ def explain(problem: str) -> Iterator[None]:
 def resolve(args: Args, critic: Any = Critic, saved: dict[str, Any] | None = None) -> Args:
     """Fills in the defaults, or the `saved` settings of the run that is resumed, and checks them."""
     if saved:
+        saved = dict.fromkeys(DEFAULTS) | saved  # a run that is older than one of these gets its default
         if saved.keys() != vars(args).keys():
             fail(f"{args.resume} has other settings than this script; resume it with the script named in its args.json")
         saved = saved | {"resume": args.resume, "run_dir": args.resume}

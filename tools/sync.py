@@ -34,7 +34,7 @@ OWN = {
         "__doc__",
         TUNED,
         r"Args\.(total_timesteps|jitter_prob|batch_size|learning_(starts|rate)|updates_per_step|gamma|eval_every)",
-        r"ends_in_rotation|lost",
+        r"Args\.decay_every|ends_in_rotation|lost",
         r"mlp|gap|between|explore|Actor\.__init__|Normalizer\.forward|Batch\.next_goal|HERBuffer\.sample",
         r"Agent\.(make_optimizer|observe|inputs|normalize|act|critic_loss|actor_loss|update)",
     ],
