@@ -9,7 +9,7 @@
 
 The paper's method is ddpg_her_bvn.py: `diff` the two. Here the networks see the goal relative to the achieved one,
 replay favours steps that lead somewhere and goals just beyond where they led, values start low, the actor climbs log Q,
-and the robot explores by roaming from goal to goal.
+the robot explores by roaming from goal to goal, and the learning rate falls as the run goes on.
 The critic is from Hong, Yang and Agrawal, "Bilinear Value Networks", ICLR 2022, https://arxiv.org/abs/2204.13695
 
     python ddpg_her_bvn_plus.py --env-id FetchPickAndPlace-v4
@@ -391,8 +391,8 @@ class Agent(nn.Module):
         # `each` may run the two side by side, so a seed repeats only while at most one of them draws random numbers.
         losses, weights = [self.critic_loss, self.actor_loss], [self.critic.parameters(), self.actor.parameters()]
         critic_loss, actor_loss = each(partial(self.backward, batch), losses, weights)
-        # Large steps find the skill, but are too rough for the last centimetre.
-        optimizer.param_groups[0]["lr"] = self.args.learning_rate / (1 + 2 * (count // self.args.decay_every))
+        group = optimizer.param_groups[0]  # large steps find the skill, but are too rough for the last centimetre
+        group["lr"] = group.setdefault("initial_lr", group["lr"]) / (1 + 2 * (count // self.args.decay_every))
         optimizer.step()
         if count % self.args.target_every == 0:
             move_toward(self.target_actor, self.actor, self.args.tau / 8)

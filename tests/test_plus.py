@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import exact_match, new_agent, numbered_episode, random_batch
+from helpers import assert_same_weights, exact_match, new_agent, numbered_episode, random_batch, train
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
@@ -193,3 +193,28 @@ def test_the_slow_average_of_the_actor_acts():
     torch.testing.assert_close(next(agent.target_actor.parameters()), expected)
     agent.target_actor = Constant(0.5, 0.25)
     assert agent.act(np.zeros((1, 5)), np.zeros((1, 3))).tolist() == [[0.5, 0.25]]
+
+
+@pytest.mark.parametrize(("count", "share"), [(1, 1), (99, 1), (100, 1 / 3), (199, 1 / 3), (200, 1 / 5), (350, 1 / 7)])
+def test_the_learning_rate_falls_to_a_third_and_then_a_fifth(count, share):
+    agent = new_agent(plus, decay_every=100, learning_rate=0.01)
+    agent.update(random_batch(plus), agent.make_optimizer(), count)
+    # A bias starts at 0, and Adam's first step is as long as its learning rate.
+    assert agent.critic.f[0].bias.abs().max().item() == pytest.approx(0.01 * share, rel=1e-3)
+
+
+def test_a_resumed_run_goes_on_lowering_its_learning_rate(tmp_path):
+    short = train(plus, tmp_path / "short", decay_every=5, total_timesteps=80)
+    plus.main(plus.Args(resume=str(short), total_timesteps=120))
+    assert_same_weights(short, train(plus, tmp_path / "long", decay_every=5))
+    assert plus.load(short / "checkpoint.pt")["optimizer"]["param_groups"][0]["lr"] == pytest.approx(1e-3 / 9)
+
+
+def test_a_checkpoint_without_decay_every_resumes_with_the_default(tmp_path):
+    path = train(plus, tmp_path / "old", total_timesteps=80) / "checkpoint.pt"
+    checkpoint = plus.load(path)
+    del checkpoint["args"]["decay_every"], checkpoint["optimizer"]["param_groups"][0]["initial_lr"]
+    torch.save(checkpoint, path)
+    plus.main(plus.Args(resume=str(path.parent), total_timesteps=120))
+    assert plus.load(path)["args"]["decay_every"] == 40_000
+    assert_same_weights(path.parent, train(plus, tmp_path / "new"))
