@@ -106,6 +106,19 @@ def falls_table() -> pd.DataFrame:
     return means.rename(names).rename_axis("recipe").reset_index(name="mean success on Egg from 420k to 600k steps")
 
 
+def decay_table() -> pd.DataFrame:
+    names = {PLUS: "falling", "full_with_constant_rate": "constant"}
+    first_fall = {"FetchSlide-v4": 102_000, "HandManipulateEgg-v1": 877_000}  # in steps
+    curves, rows = read("curves").query("script in @names and env_id in @first_fall"), []
+    for (task, seed, script), run in curves.groupby(["env_id", "seed", "script"]):
+        is_after = run.step > first_fall[str(task)]
+        if is_after.any():
+            before, after = run.success_rate[~is_after].tail(10).mean(), run.success_rate[is_after].mean()
+            row = {"task": task, "seed": seed, "learning rate": names[str(script)], "before": f"{before:.0%}"}
+            rows.append(row | {"after": f"{after:.0%}", "run until": f"{run.step.max() / 1000:g}k"})
+    return pd.DataFrame(rows)
+
+
 def settings_table() -> pd.DataFrame:
     names = {"ddpg_her_bvn": "bvn_with_defaults", "ddpg_her_mlp": "mlp_with_defaults"}
     curves = read("curves").replace({"script": names}).query("script.str.match('(bvn|mlp)_with_')")

@@ -44,6 +44,13 @@ def test_critics_are_compared_where_every_seed_still_runs(monkeypatch):
     assert report.critics_table()["success on Push at 2k steps"].tolist() == ["0.70 [0.50, 0.90]", "0.20 [0.10, 0.30]"]
 
 
+def test_success_is_compared_either_side_of_the_learning_rates_first_fall(monkeypatch):
+    steps, rates = range(50_000, 115_000, 5000), [0, *[0.4, 0.6] * 5, 0.7, 0.9]
+    run = {"script": report.PLUS, "env_id": "FetchSlide-v4", "seed": 1, "step": steps, "success_rate": rates}
+    monkeypatch.setattr(report, "read", lambda name: pd.DataFrame(run))
+    assert report.decay_table().to_numpy().tolist() == [["FetchSlide-v4", 1, "falling", "50%", "80%", "110k"]]
+
+
 def test_recording_a_run_again_replaces_it_and_keeps_the_others(tmp_path):
     curves = tmp_path / "curves.csv"
     curves.write_bytes(record.CURVES.read_bytes())
