@@ -495,9 +495,10 @@ def resolve(args: Args, critic: Any = Critic, saved: dict[str, Any] | None = Non
             fail(f"{args.resume} has other settings than this script; resume it with the script named in its args.json")
         saved = saved | {"resume": args.resume, "run_dir": args.resume}
         # Only the command line tells a flag that is typed at its default, such as --no-track, from an omitted one.
+        # None and "auto" ask for no value in particular, even when typed.
         typed = {re.sub("^--(no[-_])?|=.*", "", word).replace("-", "_") for word in sys.argv if word.startswith("--")}
-        unset = {name: (None, "auto") if {name, "resume"} <= typed else (getattr(Args, name),) for name in saved}
-        given = {name: value for name, value in vars(args).items() if value not in (*unset[name], saved[name])}
+        omitted = {name: (None, "auto") if {name, "resume"} <= typed else (getattr(Args, name),) for name in saved}
+        given = {name: value for name, value in vars(args).items() if value not in (*omitted[name], saved[name])}
         for name in given.keys() - {"total_timesteps", "cuda", "capture_video", "track"}:
             fail(f"--resume keeps --{name.replace('_', '-')} {saved[name]}. To change it, start anew with --init-from")
         args = Args(**saved | given)

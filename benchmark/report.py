@@ -74,7 +74,7 @@ def roaming_table() -> pd.DataFrame:
 
 
 def ablation_row(script: object, cells: dict[str, pd.Series]) -> dict[str, str]:
-    names = {PLUS: "all changes", ablations.BASE: "the other four changes"}
+    names = {PLUS: "all changes", ablations.BASE: "the other changes"}
     name = names.get(str(script), str(script).partition("_")[2].replace("_", " "))
     return {"recipe": name} | {title: ", ".join(map("{:.0%}".format, seeds)) for title, seeds in cells.items()}
 
