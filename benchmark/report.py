@@ -39,8 +39,14 @@ def describe(arm: pd.DataFrame, success: float = 0.9) -> dict[str, str]:
     }
 
 
+def mean_and_interval(seeds: pd.Series) -> str:
+    low, high = plot.interval(seeds.to_numpy())
+    return f"{seeds.mean():.2f} [{low:.2f}, {high:.2f}]"
+
+
 def scripts_curves() -> pd.DataFrame:
-    return read("curves").query("script.str.contains('_her_')").sort_values(["env_id", "script"], kind="stable")
+    curves = read("curves").query("script.str.contains('_her_') and not env_id.str.startswith('bvn_tasks')")
+    return curves.sort_values(["env_id", "script"], kind="stable")
 
 
 def steps_table() -> pd.DataFrame:
@@ -136,10 +142,37 @@ def critics_table() -> pd.DataFrame:
     curves = read("curves").query("script in ('ddpg_her_bvn', 'ddpg_her_mlp') and env_id == 'FetchPush-v4'")
     last = curves.groupby(["script", "seed"]).step.max().min()
     for script, arm in curves[curves.step == last].groupby("script"):
-        low, high = plot.interval(arm.success_rate.to_numpy())
-        mean = f"{arm.success_rate.mean():.2f} [{low:.2f}, {high:.2f}]"
+        mean = mean_and_interval(arm.success_rate)
         rows.append({"script": f"`{script}.py`", "seeds": len(arm), f"success on Push at {last / 1000:g}k steps": mean})
     return pd.DataFrame(rows)
+
+
+def extension_table() -> pd.DataFrame:
+    runs = read("curves").query("script == @PLUS and env_id.str.startswith('bvn_tasks')").groupby("env_id")
+    return pd.DataFrame(
+        {"task": str(task).removeprefix("bvn_tasks:"), "steps to 90%": describe(run)["each seed, from 11 up"]}
+        | {"best success": f"{run.success_rate.max():.0%}"}
+        for task, run in runs
+    )
+
+
+def pretraining_table() -> pd.DataFrame:
+    arms = read("curves").query("script.str.endswith('_without_hindsight')").groupby(["env_id", "script"])
+    return pd.DataFrame(
+        {"task": str(task).removeprefix("bvn_tasks:"), "critic": str(script)[:3].upper()} | describe(arm)
+        for (task, script), arm in arms
+    ).drop(columns="minutes")
+
+
+def splits_table() -> pd.DataFrame:
+    names = {"bvn_tuned": "BVN", "bvn_frozen": "BVN, f frozen", "mlp_tuned": "MLP"}
+    rows = []
+    for (task, script), arm in read("curves").query("script in @names").groupby(["env_id", "script"]):
+        is_before = arm.step == arm.step.min()  # the first evaluation comes before the first update
+        before, during = arm[is_before].success_rate, arm[~is_before].groupby("seed").success_rate.mean()
+        row = {"task": str(task).removeprefix("bvn_tasks:"), "critic": names[str(script)], "seeds": len(before)}
+        rows.append(row | {"before fine-tuning": mean_and_interval(before), "during it": mean_and_interval(during)})
+    return pd.DataFrame(rows).sort_values(["task", "critic"])
 
 
 def umaze_table() -> pd.DataFrame:

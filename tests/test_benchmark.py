@@ -44,6 +44,17 @@ def test_critics_are_compared_where_every_seed_still_runs(monkeypatch):
     assert report.critics_table()["success on Push at 2k steps"].tolist() == ["0.70 [0.50, 0.90]", "0.20 [0.10, 0.30]"]
 
 
+def test_fine_tuning_is_read_apart_from_the_evaluation_before_it(monkeypatch):
+    curves = pd.DataFrame(
+        {"script": "bvn_frozen", "env_id": "bvn_tasks:Far", "seed": seed, "step": 1000 * i, "success_rate": rate}
+        for seed, rates in enumerate([[0.1, 0.4, 0.6], [0.3, 0.8, 1]])
+        for i, rate in enumerate(rates, 1)
+    )
+    monkeypatch.setattr(report, "read", lambda name: curves)
+    (row,) = report.splits_table().to_numpy().tolist()
+    assert row == ["Far", "BVN, f frozen", 2, "0.20 [0.10, 0.30]", "0.70 [0.50, 0.90]"]
+
+
 def test_success_is_compared_either_side_of_the_learning_rates_first_fall(monkeypatch):
     steps, rates = range(50_000, 115_000, 5000), [0, *[0.4, 0.6] * 5, 0.7, 0.9]
     run = {"script": report.PLUS, "env_id": "FetchSlide-v4", "seed": 1, "step": steps, "success_rate": rates}
