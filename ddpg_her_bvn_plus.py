@@ -1,7 +1,7 @@
 # /// script
 # requires-python = ">=3.15"
 # dependencies = [
-#     "gymnasium>=1.4.0", "gymnasium-robotics>=1.4.2", "imageio[ffmpeg]>=2.39.0", "mujoco>=4.2.0", "numpy>=2.6.0",
+#     "gymnasium>=1.4.0", "gymnasium-robotics>=1.4.2", "imageio[ffmpeg]>=2.40.0", "mujoco>=4.2.0", "numpy>=2.6.0",
 #     "tensorboard>=2.22.0", "torch>=2.16.0", "tqdm>=4.70.2", "tyro>=1.0.17",
 # ]
 # ///
