@@ -74,7 +74,7 @@ def hard_tasks_table() -> pd.DataFrame:
 
 def roaming_table() -> pd.DataFrame:
     names = {PLUS: "all changes", ablations.BASE: "without roaming", "full_without_low_values": "without low values"}
-    curves = read("curves").query("env_id.str.contains('Push|Pick')")
+    curves = read("curves").query("env_id in ('FetchPush-v4', 'FetchPickAndPlace-v4')")
     arms = curves[curves.script.isin(names)].groupby(["env_id", "script"])
     return pd.DataFrame([{"task": task, "recipe": names[str(script)]} | describe(arm) for (task, script), arm in arms])
 
@@ -145,6 +145,26 @@ def critics_table() -> pd.DataFrame:
         mean = mean_and_interval(arm.success_rate)
         rows.append({"script": f"`{script}.py`", "seeds": len(arm), f"success on Push at {last / 1000:g}k steps": mean})
     return pd.DataFrame(rows)
+
+
+def variants_table() -> pd.DataFrame:
+    names = {
+        "ddpg_her_bvn": "BVN, latent size 16",
+        "bvn_latent_3": "BVN, latent size 3",
+        "low_rank": "`f(s,a)ᵀφ(g)`",
+        "ddpg_her_mlp": "MLP",
+    }
+    curves = read("curves").query("script in @names and env_id == 'FetchPush-v4'")
+    arms, last = dict(list(curves.groupby("script"))), curves.groupby(["script", "seed"]).step.max().min()
+    return pd.DataFrame(
+        {
+            "critic": title,
+            f"success at {last / 1000:g}k steps": mean_and_interval(arm[arm.step == last].success_rate),
+            "steps to 90%, from seed 11 up": describe(arm)["each seed, from 11 up"],
+        }
+        for name, title in names.items()
+        if (arm := arms.get(name)) is not None
+    )
 
 
 def extension_table() -> pd.DataFrame:
