@@ -138,33 +138,14 @@ def settings_table() -> pd.DataFrame:
 
 
 def critics_table() -> pd.DataFrame:
-    rows = []
-    curves = read("curves").query("script in ('ddpg_her_bvn', 'ddpg_her_mlp') and env_id == 'FetchPush-v4'")
-    last = curves.groupby(["script", "seed"]).step.max().min()
-    for script, arm in curves[curves.step == last].groupby("script"):
-        mean = mean_and_interval(arm.success_rate)
-        rows.append({"script": f"`{script}.py`", "seeds": len(arm), f"success on Push at {last / 1000:g}k steps": mean})
-    return pd.DataFrame(rows)
-
-
-def variants_table() -> pd.DataFrame:
-    names = {
-        "ddpg_her_bvn": "BVN, latent size 16",
-        "bvn_latent_3": "BVN, latent size 3",
-        "low_rank": "`f(s,a)ᵀφ(g)`",
-        "ddpg_her_mlp": "MLP",
-    }
+    names = {"ddpg_her_bvn": "BVN", "bvn_latent_3": "BVN, latent size 3", "ddpg_her_mlp": "MLP"}
     curves = read("curves").query("script in @names and env_id == 'FetchPush-v4'")
-    arms, last = dict(list(curves.groupby("script"))), curves.groupby(["script", "seed"]).step.max().min()
-    return pd.DataFrame(
-        {
-            "critic": title,
-            f"success at {last / 1000:g}k steps": mean_and_interval(arm[arm.step == last].success_rate),
-            "steps to 90%, from seed 11 up": describe(arm)["each seed, from 11 up"],
-        }
-        for name, title in names.items()
-        if (arm := arms.get(name)) is not None
-    )
+    rows, last = [], curves.groupby(["script", "seed"]).step.max().min()
+    for name, arm in curves.groupby(curves.script.map(names)):
+        success = mean_and_interval(arm.success_rate[arm.step == last])
+        row = {"critic": name, f"success on Push at {last / 1000:g}k steps": success}
+        rows.append(row | {"steps to 90%, from seed 11 up": describe(arm)["each seed, from 11 up"]})
+    return pd.DataFrame(rows)
 
 
 def extension_table() -> pd.DataFrame:
