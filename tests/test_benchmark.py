@@ -40,8 +40,10 @@ def test_critics_are_compared_where_every_seed_still_runs(monkeypatch):
         for (critic, seed), rates in runs.items()
         for i, rate in enumerate(rates, 1)
     )
-    monkeypatch.setattr(report, "read", lambda name: curves)
-    assert report.critics_table()["success on Push at 2k steps"].tolist() == ["0.70 [0.50, 0.90]", "0.20 [0.10, 0.30]"]
+    monkeypatch.setattr(report, "read", lambda name: curves.assign(seconds=1))
+    table = report.critics_table()
+    assert table["success on Push at 2k steps"].tolist() == ["0.70 [0.50, 0.90]", "0.20 [0.10, 0.30]"]
+    assert table["steps to 90%, from seed 11 up"].tolist() == ["2k, 3k", "20% at 3k, 40% at 3k"]
 
 
 def test_fine_tuning_is_read_apart_from_the_evaluation_before_it(monkeypatch):
