@@ -73,7 +73,8 @@ def label_arms(settings: Sequence[dict[str, Any]]) -> list[str]:
     for run in settings:
         namesakes = [other for other in settings if all(other[key] == run[key] for key in ("env_id", "exp_name"))]
         keys = [key for key in run if key not in INCIDENTAL and any(other.get(key) != run[key] for other in namesakes)]
-        labels.append(" ".join([run["exp_name"], *(f"{key}={run[key]}" for key in keys)]))
+        words = [f"{key}={run[key]}" for key in keys if (key, run[key]) != ("critic", "Critic")]  # the script's own
+        labels.append(" ".join([run["exp_name"], *words]))
     return labels
 
 

@@ -49,6 +49,12 @@ def test_other_settings_are_never_seeds_and_a_repeated_seed_counts_once():
     }
 
 
+def test_a_label_names_a_critic_as_users_type_it_and_only_if_it_is_not_the_scripts_own():
+    write_run("a", [0.1])
+    write_run("b", [0.1], critic="bvn_lab.critics:LowRank")
+    assert [label for _, label in read_arms([Path("runs")])] == ["ours", "ours critic=low-rank"]
+
+
 def test_the_interval_is_near_the_normal_one_for_many_seeds():
     values = np.random.default_rng(0).normal(size=(200, 1))
     expected = values.mean() + 1.96 * np.array([-1, 1]) * values.std() / np.sqrt(200)
