@@ -138,7 +138,16 @@ def settings_table() -> pd.DataFrame:
 
 
 def critics_table() -> pd.DataFrame:
-    names = {"ddpg_her_bvn": "BVN", "bvn_latent_3": "BVN, latent size 3", "ddpg_her_mlp": "MLP"}
+    names = {
+        "ddpg_her_bvn": "BVN",
+        "bvn_latent_3": "BVN, latent size 3",
+        "ddpg_her_mlp": "MLP",
+        "bvn_low-rank": "`f(s,a)ᵀφ(g)`",
+        "bvn_action-in-phi": "`f(s,a)ᵀφ(a,g)`",
+        "bvn_goal-in-f": "`f(s,a,g)ᵀφ(g)`",
+        "bvn_distance": "`-‖f - φ‖`, latent size 3",
+        "bvn_linear": "`wᵀf + vᵀφ`",
+    }
     curves = read("curves").query("script in @names and env_id == 'FetchPush-v4'")
     rows, last = [], curves.groupby(["script", "seed"]).step.max().min()
     for name, arm in curves.groupby(curves.script.map(names)):
