@@ -137,6 +137,17 @@ def settings_table() -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def compare_on_push(title: str, names: dict[str, str]) -> pd.DataFrame:
+    """At the last step that every run has."""
+    curves = read("curves").query("script in @names and env_id == 'FetchPush-v4'")
+    rows, last = [], curves.groupby(["script", "seed"]).step.max().min()
+    for name, arm in curves.groupby(curves.script.map(names)):
+        success = mean_and_interval(arm.success_rate[arm.step == last])
+        row = {title: name, f"success on Push at {last / 1000:g}k steps": success}
+        rows.append(row | {"steps to 90%, from seed 11 up": describe(arm)["each seed, from 11 up"]})
+    return pd.DataFrame(rows)
+
+
 def critics_table() -> pd.DataFrame:
     names = {
         "ddpg_her_bvn": "BVN",
@@ -148,13 +159,19 @@ def critics_table() -> pd.DataFrame:
         "bvn_distance": "`-‖f - φ‖`, latent size 3",
         "bvn_linear": "`wᵀf + vᵀφ`",
     }
-    curves = read("curves").query("script in @names and env_id == 'FetchPush-v4'")
-    rows, last = [], curves.groupby(["script", "seed"]).step.max().min()
-    for name, arm in curves.groupby(curves.script.map(names)):
-        success = mean_and_interval(arm.success_rate[arm.step == last])
-        row = {"critic": name, f"success on Push at {last / 1000:g}k steps": success}
-        rows.append(row | {"steps to 90%, from seed 11 up": describe(arm)["each seed, from 11 up"]})
-    return pd.DataFrame(rows)
+    return compare_on_push("critic", names)
+
+
+def algorithms_table() -> pd.DataFrame:
+    names = {
+        "ddpg_her_bvn": "DDPG, BVN",
+        "ddpg_her_mlp": "DDPG, MLP",
+        "td3_her_bvn": "TD3, BVN",
+        "td3_mlp": "TD3, MLP",
+        "sac_her_bvn": "SAC, BVN",
+        "sac_mlp": "SAC, MLP",
+    }
+    return compare_on_push("algorithm and critic", names)
 
 
 def extension_table() -> pd.DataFrame:
