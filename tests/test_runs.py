@@ -25,7 +25,8 @@ LEARN |= {"hidden_dim": 64, "gamma": 0.9, "tau": 0.4, "learning_rate": 1e-3, "ev
 
 
 def learned_success(script, folder, **settings):
-    steps = 5000 if script is ddpg_her_bvn_plus else 3000  # its roaming costs steps where there is nothing to find
+    # At 3000 steps these two are still climbing, so the CPU's rounding would decide the test.
+    steps = 5000 if script in (ddpg_her_bvn_plus, sac_her_bvn) else 3000
     return float(rows(train(script, folder, **LEARN | {"total_timesteps": steps} | settings))[-1]["success_rate"])
 
 
