@@ -137,13 +137,13 @@ def settings_table() -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def compare_on_push(title: str, names: dict[str, str]) -> pd.DataFrame:
+def compare(task: str, title: str, names: dict[str, str]) -> pd.DataFrame:
     """At the last step that every run has."""
-    curves = read("curves").query("script in @names and env_id == 'FetchPush-v4'")
+    curves = read("curves").query(f"script in @names and env_id == 'Fetch{task}-v4'")
     rows, last = [], curves.groupby(["script", "seed"]).step.max().min()
     for name, arm in curves.groupby(curves.script.map(names)):
         success = mean_and_interval(arm.success_rate[arm.step == last])
-        row = {title: name, f"success on Push at {last / 1000:g}k steps": success}
+        row = {title: name, f"success on {task} at {last / 1000:g}k steps": success}
         rows.append(row | {"steps to 90%, from seed 11 up": describe(arm)["each seed, from 11 up"]})
     return pd.DataFrame(rows)
 
@@ -159,7 +159,7 @@ def critics_table() -> pd.DataFrame:
         "bvn_distance": "`-‖f - φ‖`, latent size 3",
         "bvn_linear": "`wᵀf + vᵀφ`",
     }
-    return compare_on_push("critic", names)
+    return compare("Push", "critic", names)
 
 
 def algorithms_table() -> pd.DataFrame:
@@ -168,10 +168,11 @@ def algorithms_table() -> pd.DataFrame:
         "ddpg_her_mlp": "DDPG, MLP",
         "td3_her_bvn": "TD3, BVN",
         "td3_mlp": "TD3, MLP",
+        "td3_mlp_as_ddpg": "TD3, MLP, DDPG's settings",
         "sac_her_bvn": "SAC, BVN",
         "sac_mlp": "SAC, MLP",
     }
-    return compare_on_push("algorithm and critic", names)
+    return compare("Push", "algorithm and critic", names)
 
 
 def extension_table() -> pd.DataFrame:
