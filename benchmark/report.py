@@ -151,7 +151,7 @@ def compare(task: str, title: str, names: dict[str, str]) -> pd.DataFrame:
 def critics_table() -> pd.DataFrame:
     names = {
         "ddpg_her_bvn": "BVN",
-        "bvn_latent_3": "BVN, latent size 3",
+        **{f"bvn_latent_{size}": f"BVN, latent size {size}" for size in (3, 4, 8)},
         "ddpg_her_mlp": "MLP",
         "bvn_low-rank": "`f(s,a)ᵀφ(g)`",
         "bvn_action-in-phi": "`f(s,a)ᵀφ(a,g)`",
@@ -160,6 +160,10 @@ def critics_table() -> pd.DataFrame:
         "bvn_linear": "`wᵀf + vᵀφ`",
     }
     return compare("Push", "critic", names)
+
+
+def pick_table() -> pd.DataFrame:
+    return compare("PickAndPlace", "critic", {"ddpg_her_bvn": "BVN", "ddpg_her_mlp": "MLP"})
 
 
 def algorithms_table() -> pd.DataFrame:
