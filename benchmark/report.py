@@ -139,12 +139,13 @@ def settings_table() -> pd.DataFrame:
 
 def compare(task: str, title: str, names: dict[str, str]) -> pd.DataFrame:
     """At the last step that every run has."""
-    curves = read("curves").query(f"script in @names and env_id == 'Fetch{task}-v4'")
+    env_id = f"Fetch{task}-v4"
+    curves, bar = read("curves").query("script in @names and env_id == @env_id"), LOWER_BARS.get(env_id, 0.9)
     rows, last = [], curves.groupby(["script", "seed"]).step.max().min()
     for name, arm in curves.groupby(curves.script.map(names)):
         success = mean_and_interval(arm.success_rate[arm.step == last])
         row = {title: name, f"success on {task} at {last / 1000:g}k steps": success}
-        rows.append(row | {"steps to 90%, from seed 11 up": describe(arm)["each seed, from 11 up"]})
+        rows.append(row | {f"steps to {bar:.0%}, from seed 11 up": describe(arm, bar)["each seed, from 11 up"]})
     return pd.DataFrame(rows)
 
 
@@ -158,12 +159,17 @@ def critics_table() -> pd.DataFrame:
         "bvn_goal-in-f": "`f(s,a,g)ᵀφ(g)`",
         "bvn_distance": "`-‖f - φ‖`, latent size 3",
         "bvn_linear": "`wᵀf + vᵀφ`",
+        "bvn_mrn": "metric residual network",
     }
     return compare("Push", "critic", names)
 
 
 def pick_table() -> pd.DataFrame:
     return compare("PickAndPlace", "critic", {"ddpg_her_bvn": "BVN", "ddpg_her_mlp": "MLP"})
+
+
+def slide_table() -> pd.DataFrame:
+    return compare("Slide", "critic", {"ddpg_her_bvn": "BVN", "ddpg_her_mlp": "MLP"})
 
 
 def algorithms_table() -> pd.DataFrame:
@@ -180,11 +186,11 @@ def algorithms_table() -> pd.DataFrame:
 
 
 def extension_table() -> pd.DataFrame:
-    runs = read("curves").query("script == @PLUS and env_id.str.startswith('bvn_tasks')").groupby("env_id")
+    curves = read("curves").query("script.str.contains('_her_') and env_id.str.startswith('bvn_tasks')")
     return pd.DataFrame(
-        {"task": str(task).removeprefix("bvn_tasks:"), "steps to 90%": describe(run)["each seed, from 11 up"]}
-        | {"best success": f"{run.success_rate.max():.0%}"}
-        for task, run in runs
+        {"task": str(task).removeprefix("bvn_tasks:"), "script": f"`{script}.py`"}
+        | {"steps to 90%": describe(run)["each seed, from 11 up"], "best success": f"{run.success_rate.max():.0%}"}
+        for (task, script), run in curves.groupby(["env_id", "script"])
     )
 
 

@@ -44,6 +44,8 @@ def test_critics_are_compared_where_every_seed_still_runs(monkeypatch):
     table = report.critics_table()
     assert table["success on Push at 2k steps"].tolist() == ["0.70 [0.50, 0.90]", "0.20 [0.10, 0.30]"]
     assert table["steps to 90%, from seed 11 up"].tolist() == ["2k, 3k", "20% at 3k, 40% at 3k"]
+    curves["env_id"] = "FetchSlide-v4"
+    assert report.slide_table()["steps to 50%, from seed 11 up"].tolist() == ["2k, 2k", "20% at 3k, 40% at 3k"]
 
 
 def test_fine_tuning_is_read_apart_from_the_evaluation_before_it(monkeypatch):
