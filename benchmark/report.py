@@ -168,6 +168,17 @@ def pick_table() -> pd.DataFrame:
     return compare("PickAndPlace", "critic", {"ddpg_her_bvn": "BVN", "ddpg_her_mlp": "MLP"})
 
 
+def transfer_table() -> pd.DataFrame:
+    names = {
+        "ddpg_her_bvn": "BVN, from scratch",
+        "bvn_from_push": "BVN, from Push",
+        "bvn_from_push_f_reset": "BVN, from Push, f reset",
+        "ddpg_her_mlp": "MLP, from scratch",
+        "mlp_from_push": "MLP, from Push",
+    }
+    return compare("PickAndPlace", "critic", names)
+
+
 def slide_table() -> pd.DataFrame:
     return compare("Slide", "critic", {"ddpg_her_bvn": "BVN", "ddpg_her_mlp": "MLP"})
 
